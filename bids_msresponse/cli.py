@@ -1,0 +1,49 @@
+"""Parse the command line, run a level, and turn errors into messages and exit codes."""
+
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+
+from bids_msresponse import limits
+from bids_msresponse.errors import EXIT_INPUT, EXIT_INTERRUPTED, EXIT_SYSTEM, InputError
+from bids_msresponse.options import build_parser, misplaced_flags
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = build_parser()
+    args = parser.parse_args(argv)
+    if misplaced := misplaced_flags(parser, args):
+        parser.error(f"{', '.join(misplaced)} does not apply to the {args.level} level")
+    if not args.dry_run and not args.out.is_relative_to(args.source):
+        with suppress(OSError):  # Early, to hold caches; a level that cannot write says so.
+            args.out.mkdir(parents=True, exist_ok=True)
+    limits.confine_libraries(None if args.dry_run or args.out == args.source else args.out)
+    args.n_cpus = args.n_cpus or limits.allowed_cpus()
+    args.mem_mb = args.mem_mb or limits.allowed_memory_mb()
+    try:
+        if not args.source.exists():
+            raise InputError(
+                f"{args.source} does not exist. Check the path, and a container's mounts."
+            )
+        if args.level == "participant":
+            from bids_msresponse.workflows.participant import run_participant
+
+            return run_participant(args)
+        from bids_msresponse.workflows.group import run_group
+
+        return run_group(args)
+    except KeyboardInterrupt:
+        print("Interrupted. The same command resumes.", file=sys.stderr)
+        return EXIT_INTERRUPTED
+    except (InputError, OSError) as error:
+        if args.verbose:
+            raise
+        if isinstance(error, InputError):
+            print(f"error: {error}", file=sys.stderr)
+            return EXIT_INPUT
+        print(
+            f"error: {error}. Check free space and permissions, then run the same command again. "
+            "Earlier results are whole.",
+            file=sys.stderr,
+        )
+        return EXIT_SYSTEM

@@ -1,0 +1,1 @@
+"""From images to images and numbers. Knows neither BIDS nor files."""

@@ -1,0 +1,69 @@
+"""Lesion probability from one visit, by a 2D network run on the FLAIR's own slices."""
+
+import numpy as np
+from nibabel.affines import apply_affine, from_matvec
+from scipy import special
+
+from bids_msresponse.imaging.intensity import slice_axis
+from bids_msresponse.imaging.network import Network, logits
+from bids_msresponse.imaging.template import WHITE, Tissue
+from bids_msresponse.imaging.visit import Visit
+from bids_msresponse.imaging.volume import Grid, Volume, average_onto, resample
+
+PIXEL_MM = 0.9
+NEIGHBOUR_MM = 2.0
+BRIGHTEST = 3.0
+
+
+def _slices(flair: Volume, brain: np.ndarray) -> Grid:
+    """The FLAIR's slices as the first axis, about `PIXEL_MM` in plane, cropped to points `brain`."""
+    axis = slice_axis(flair)
+    order = [axis, *(a for a in range(3) if a != axis)]
+    spacing = flair.grid.spacing[order]
+    wanted = np.array([max(spacing[0], PIXEL_MM), PIXEL_MM, PIXEL_MM])
+    step = np.where(np.abs(wanted / spacing - 1) < 0.15, 1, wanted / spacing)
+    affine = flair.affine[:, [*order, 3]] @ np.diag([*step, 1])
+    voxels = apply_affine(np.linalg.inv(affine), brain)
+    first, last = np.floor(voxels.min(axis=0)) - [0, 4, 4], np.ceil(voxels.max(axis=0)) + [0, 4, 4]
+    first[0], last[0] = max(first[0], 0), min(last[0], (flair.data.shape[axis] - 1) // step[0])
+    shape = (last - first + 1).astype(int)
+    shape[1:] += -shape[1:] % 8
+    return Grid(tuple(shape.tolist()), affine @ from_matvec(np.eye(3), first))
+
+
+def network_slices(flair: Volume, t1w: Volume | None, priors: Volume) -> Volume:
+    """The network's input, as (slice, row, column, channel). `priors` is in the scans' space.
+
+    Channels: FLAIR in this slice, the one below and the one above; T1w; the priors of brain, white
+    matter, ventricle and cortex; slice thickness.
+    """
+    p = priors.data
+    context = [
+        1 - p[..., Tissue.OUTSIDE],
+        p[..., WHITE].sum(axis=-1),
+        p[..., Tissue.VENTRICLE],
+        p[..., Tissue.CORTEX],
+    ]
+    grid = _slices(flair, priors.grid.points(context[0] > 0.3))
+    here = resample(flair, grid).data
+    reach = max(round(NEIGHBOUR_MM / grid.spacing[0]), 1)
+    index = np.arange(len(here))
+    below, above = (np.take(here, index + step, axis=0, mode="clip") for step in (-reach, reach))
+    anatomy = np.nan_to_num(average_onto(t1w, grid).data) if t1w else np.ones_like(here)
+    scans = 2 * np.clip(np.stack([here, below, above, anatomy], axis=-1), 0, BRIGHTEST) - 2
+    where = resample(priors.holding(np.stack(context, axis=-1)), grid).data
+    thickness = np.full((*grid.shape, 1), grid.spacing[0] / 6, np.float32)
+    return Volume(np.concatenate([scans, where, thickness], axis=-1), grid.affine)
+
+
+def lesion_probability(visit: Visit, priors: Volume, networks: list[Network]) -> Volume:
+    """The networks' mean, on the grid of the visit's standardised FLAIR."""
+    assert visit.flair is not None
+    slices = network_slices(visit.flair, visit.t1w, priors.moved(visit.template_to_visit))
+    planes = np.moveaxis(slices.data, -1, 1)
+    total = np.zeros(slices.grid.shape, np.float32)
+    for network in networks:
+        session = network.session()
+        for k, plane in enumerate(planes):
+            total[k] += special.expit(logits(session, slices=plane[None])[0, 0])
+    return resample(slices.holding(total / len(networks)), visit.flair.grid)

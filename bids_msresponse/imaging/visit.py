@@ -1,0 +1,67 @@
+"""What can be done with one visit alone: align its scans and standardise their intensities."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bids_msresponse.imaging.alignment import (
+    TEMPLATE_CENTRE,
+    align_rigidly,
+    align_to_template,
+    nearest_rigid,
+)
+from bids_msresponse.imaging.intensity import standardise, zero_background
+from bids_msresponse.imaging.template import Template
+from bids_msresponse.imaging.volume import Volume
+
+POOR_CONTRAST_MATCH = 0.3  # Aligned real pairs explain 0.4 to 0.8 of each other's variance.
+
+
+@dataclass(frozen=True, eq=False)
+class Visit:
+    """Standardised scans in the visit's space: the T1w's world, or the FLAIR's if it is alone."""
+
+    t1w: Volume | None
+    flair: Volume | None
+    template_to_visit: np.ndarray
+    visit_to_flair: np.ndarray
+    """From the visit's space to the world of the FLAIR file."""
+    contrast_match: float
+    """The share of the FLAIR's variance that the T1w explains; NaN without both."""
+
+    @property
+    def anatomical(self) -> Volume:
+        scan = self.t1w or self.flair
+        assert scan is not None
+        return scan
+
+
+def _align_flair(
+    t1w: Volume, flair: Volume, template: Template, template_to_t1w: np.ndarray
+) -> tuple[np.ndarray, float]:
+    brain = template.brain.moved(template_to_t1w)
+    fit = align_rigidly(t1w, flair, brain, [np.eye(4)])
+    if fit[1] > POOR_CONTRAST_MATCH:
+        return fit
+    # The headers do not share a frame: start from where the template finds each brain.
+    start = align_to_template(flair, template.flair) @ np.linalg.inv(template_to_t1w)
+    centre = (template_to_t1w @ [*TEMPLATE_CENTRE, 1])[:3]
+    return align_rigidly(t1w, flair, brain, [fit[0], nearest_rigid(start, centre)])
+
+
+def prepare_visit(t1w: Volume | None, flair: Volume | None, template: Template) -> Visit:
+    flair = flair and zero_background(flair)
+    visit_to_flair, match = np.eye(4), np.nan
+    if t1w:
+        t1w = zero_background(t1w)
+        to_visit = align_to_template(t1w, template.t1w)
+        t1w = standardise(t1w, template.tissue_only(template.t1w).moved(to_visit))
+        if flair:
+            visit_to_flair, match = _align_flair(t1w, flair, template, to_visit)
+    else:
+        assert flair is not None
+        to_visit = align_to_template(flair, template.flair)
+    if flair:
+        flair = flair.moved(np.linalg.inv(visit_to_flair))
+        flair = standardise(flair, template.tissue_only(template.flair).moved(to_visit))
+    return Visit(t1w, flair, to_visit, visit_to_flair, match)

@@ -1,0 +1,249 @@
+"""The cohort table: its columns, reading it from any source, and pooling several."""
+
+import hashlib
+import re
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from bids_msresponse.errors import InputError
+from bids_msresponse.io.tables import MISSING_VALUE, read_table, tidy
+from bids_msresponse.settings import FORMAT_VERSION
+from bids_msresponse.stats.measures import is_measure
+
+DEFAULT_SITE = "site1"
+VISIT = ["site", "participant_id", "session_id"]
+TEXT = {
+    "participant_id": "The patient's label",
+    "session_id": "The visit's label",
+    "site": "The hospital or study site",
+    "arm": "The trial arm",
+    "sex": "F, M or O",
+    "scanner": "A label for the scanner; never its serial number",
+    "manufacturer": "The scanner's maker",
+    "contrast_agent": "Whether the T1w had a contrast agent: yes or no",
+    "lesion_source": "Who drew the lesions: the network, or the user",
+    "qc_status": "pass, or fail for a visit that is not analysed",
+    "qc_reason": "Why the visit failed",
+    "format_version": "The version of this table's format and of the measures' definitions",
+    "atlas": "The atlas that the regions come from",
+    "disconnection": "The disconnection rule, with a digest of the user's tractograms",
+}
+NUMBERS = {
+    "years_from_treatment": "Years since treatment or randomisation started; negative before",
+    "years_on_treatment": "How many years the treatment lasted",
+    "days_since_steroids": "Days since the last course of steroids",
+    "age": "Years, at the start of treatment",
+    "disease_duration": "Years, at the start of treatment",
+    "edss": "Expanded Disability Status Scale, at the start of treatment",
+    "field_strength": "Tesla",
+    "t1w_voxel_mm3": "The T1w's voxel volume",
+    "t1w_slice_mm": "The distance between the T1w's slices",
+    "flair_voxel_mm3": "The FLAIR's voxel volume",
+    "flair_slice_mm": "The distance between the FLAIR's slices",
+    "qc_template_match": "Correlation of the scan's deep detail with the template's",
+    "qc_flair_match": "Share of the FLAIR's variance that the aligned T1w explains",
+    "qc_coverage": "Share of the brain inside the scan",
+    "qc_contrast": "White matter less ventricle intensity, where typical brain is 1",
+    "qc_visit_match": "Share of variance shared with another of the patient's visits",
+    "qc_change_mismatch": "Residual after registration to the other visits, over the contrast",
+    "qc_atlas_overlap": "Soft Dice of the patient's tissue with the registered atlas",
+    "qc_brain_fraction": "Brain volume over intracranial volume",
+    "icv_ml": "Intracranial volume; one value per patient",
+    "brain_ml": "Brain tissue, without the ventricles",
+    "lesion_ml": "Lesion volume",
+    "lesion_count": "Number of separate lesions",
+}
+MAKERS = {
+    "siemens": "Siemens",
+    "philips": "Philips",
+    r"^ge\b|^gems|general electric": "GE",
+    "canon|toshiba": "Canon",
+    "hitachi|fujifilm": "Hitachi",
+}
+NO_AGENT = ("no", "n", "none", "false", "0", "0.0")
+LIKE_A_DATE = r"(?:19|20)\d\d\D?[01]\d\D?[0-3]\d|[0-3]\d\D?[0-3]\d\D?(?:19|20)\d\d"
+
+
+def is_number(column: str) -> bool:
+    return column in NUMBERS or is_measure(column)
+
+
+def column_dictionary(columns: list[str]) -> dict[str, dict[str, str]]:
+    kinds = {"vol": "Volume in ml of", "disc": "Disconnection, from 0 to 1, of"}
+    regional = {
+        c: f"{kinds[k]} {r}" for c in columns for k, _, r in [c.partition("_")] if k in kinds
+    }
+    return {column: {"Description": (TEXT | NUMBERS | regional)[column]} for column in columns}
+
+
+def pseudonym(identifier: str) -> str:
+    """Tells a site's few scanners apart, yet is far too short to give a serial number back."""
+    return hashlib.sha256(identifier.encode()).hexdigest()[:3]
+
+
+def _maker(name: str) -> str:
+    return next(
+        (short for pattern, short in MAKERS.items() if re.search(pattern, name, re.I)), name
+    )
+
+
+def _nominal_tesla(measured: float) -> float:
+    """Makers report 2.89362 or 1.494; a few give gauss."""
+    tesla = measured / 10_000 if measured > 100 else measured
+    return round(2 * tesla) / 2 if tesla > 0.8 else round(tesla, 2)
+
+
+def _one_spelling(table: pd.DataFrame) -> pd.DataFrame:
+    spellings = {
+        "sex": lambda s: (
+            None if s.casefold() in MISSING_VALUE else {"W": "F"}.get(s[0].upper(), s[0].upper())
+        ),
+        "arm": lambda s: None if s == "NA" else s,
+        "manufacturer": _maker,
+        "field_strength": _nominal_tesla,
+        "contrast_agent": lambda s: (
+            None if s == "NA" else "no" if s.casefold() in NO_AGENT else "yes"
+        ),
+        "scanner": lambda s: re.sub(r"\d{4,}", lambda serial: "#" + pseudonym(serial[0]), s),
+        "format_version": lambda s: re.sub(r"[.,]0$", "", s),
+    }
+    return table.assign(
+        **{
+            name: table[name].map(spell, na_action="ignore").astype(table[name].dtype)
+            for name, spell in spellings.items()
+            if name in table
+        }
+    )
+
+
+def _check(table: pd.DataFrame, source: str) -> None:
+    def refuse(bad: pd.Series, fault: str) -> None:
+        if bad.any():
+            visit = " ".join(table.loc[bad, VISIT[1:]].iloc[0].fillna("a row with no label"))
+            raise InputError(f"{source}: {visit} {fault}")
+
+    refuse(table["participant_id"].isna(), "has no participant_id. Fill it in on every row.")
+    refuse(table.duplicated(VISIT), "is given twice. Keep one row per visit.")
+    if "format_version" in table:
+        version = pd.to_numeric(table["format_version"], errors="coerce")
+        refuse(version > FORMAT_VERSION, "is in a newer format. Upgrade bids-msresponse.")
+    if "arm" in table:
+        arms = table["arm"].str.casefold().groupby([table["site"], table["participant_id"]])
+        refuse(arms.transform("nunique") > 1, "is in two arms. Give each patient one arm.")
+    lowest = table[[c for c in table.columns if is_measure(c)]].min()
+    for column in lowest.index[lowest < 0]:
+        refuse(table[column] < 0, f"has a negative {column}. Write n/a for a missing value.")
+    refuse(
+        table["years_from_treatment"].abs() > 100,
+        "is over 100 years from treatment. Give years, not days.",
+    )
+
+
+def as_cohort(table: pd.DataFrame, source: str, site: str = DEFAULT_SITE) -> pd.DataFrame:
+    """Only the known columns, in one spelling, with a site and a session on every row."""
+    if "years_from_treatment" not in table:
+        raise InputError(f"{source} has no years_from_treatment column. Add one.")
+    measures = [c for c in table.columns if is_measure(c) and c not in NUMBERS]
+    if not any(map(is_measure, table.columns)):
+        raise InputError(
+            f"{source} has no measure. Add brain_ml, lesion_ml, or vol_ or disc_ columns."
+        )
+    table = table.reindex(columns=table.columns.union(VISIT, sort=False)).astype(
+        dict.fromkeys(VISIT, str)
+    )
+    # Spreadsheets often hold a patient's site and arm on the first row only.
+    if table.groupby("participant_id")["site"].nunique().max() == 1:
+        table["site"] = table["site"].fillna(
+            table.groupby("participant_id")["site"].transform("first")
+        )
+    table["site"] = table["site"].fillna(site)
+    patients = table.groupby(VISIT[:2])
+    if "arm" in table:
+        table["arm"] = table["arm"].fillna(patients["arm"].transform("first"))
+    if "years_on_treatment" in table:
+        table["years_on_treatment"] = patients["years_on_treatment"].transform("max")
+    table["session_id"] = table["session_id"].fillna(_visit_numbers(table))
+    table = _one_spelling(table[[c for c in (*TEXT, *NUMBERS, *measures) if c in table]])
+    _check(table, source)
+    return table.reset_index(drop=True).copy()  # The copy joins the columns into one block.
+
+
+def _visit_numbers(table: pd.DataFrame) -> pd.Series:
+    order = table.groupby(VISIT[:2])["years_from_treatment"].rank(
+        method="first", na_option="bottom"
+    )
+    return order.map("visit{:02.0f}".format).astype(str)
+
+
+def read_cohort(path: Path, site: str = DEFAULT_SITE) -> pd.DataFrame:
+    return as_cohort(read_table(path, "participant_id", is_number), path.name, site)
+
+
+def from_frame(
+    frame: pd.DataFrame, name: str = "The table", site: str = DEFAULT_SITE
+) -> pd.DataFrame:
+    return as_cohort(
+        tidy(frame.reset_index(drop=True), name, "participant_id", is_number), name, site
+    )
+
+
+def shareable(table: pd.DataFrame) -> pd.DataFrame:
+    """Without what could hold a date or a path: session labels made of dates, and free text."""
+    dated = table["session_id"].str.contains(LIKE_A_DATE)
+    sessions = table["session_id"].mask(dated, _visit_numbers(table))
+    return table.assign(session_id=sessions).drop(columns="qc_reason", errors="ignore")
+
+
+def _refuse_repeats(pooled: pd.DataFrame) -> None:
+    """The same visit by label, or by content under another label. Rows are indexed by source."""
+    measures = pooled[[c for c in pooled.columns if is_measure(c) and c != "lesion_count"]]
+    # Five digits survive a spreadsheet, and the volumes of two real visits never all agree to them.
+    content = np.log1p(measures.iloc[:, :12]).round(5)
+    if measures.shape[1] < 6:
+        content = content.assign(
+            years=pooled["years_from_treatment"], patient=pooled["participant_id"]
+        )
+    telling = (measures.iloc[:, :12] > 0).any(axis=1)
+    for keys in (pooled[VISIT], content[telling]):
+        digest = pd.util.hash_pandas_object(keys, index=False)
+        sources = pd.Series(digest.index.get_level_values(0), digest.index).groupby(
+            digest.to_numpy()
+        )
+        again = sources.transform("first") != digest.index.get_level_values(0)
+        if again.any():
+            row = again.idxmax()
+            raise InputError(
+                f"{' '.join(pooled.loc[row, VISIT[1:]])} of {row[0]} is also in "
+                f"{sources.transform('first')[row]} ({again.sum()} visits are). Give each visit once; "
+                "if these are different people, give the tables different sites."
+            )
+
+
+def pool(tables: dict[str, pd.DataFrame]) -> pd.DataFrame:
+    """One table of several that were measured alike. The keys name them in messages."""
+    (first, reference), *others = tables.items()
+
+    def made_with(table: pd.DataFrame) -> dict:
+        stated = table.reindex(columns=["format_version", "atlas", "disconnection"]).dropna(
+            axis=1, how="all"
+        )
+        return {name: sorted(values.dropna().unique()) for name, values in stated.items()}
+
+    for name, table in others:
+        if made_with(table) != made_with(reference):
+            raise InputError(
+                f"{name} ({made_with(table) or 'no settings stated'}) cannot be pooled with {first} "
+                f"({made_with(reference) or 'no settings stated'}). Process both with the same "
+                "atlas, disconnection rule and format version."
+            )
+        differing = list(filter(is_measure, table.columns.symmetric_difference(reference.columns)))
+        if differing and not made_with(table):
+            raise InputError(
+                f"Only one of {first} and {name} has {differing[0]}. Pooled tables need the same measures."
+            )
+    pooled = pd.concat(tables)
+    if others:
+        _refuse_repeats(pooled)
+    return pooled.reset_index(drop=True).copy()

@@ -1,0 +1,79 @@
+"""What ships with the package: template, atlas, tractogram and networks."""
+
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from nilearn import datasets
+
+from bids_msresponse.imaging.disconnection import Streamlines
+from bids_msresponse.imaging.network import Network
+from bids_msresponse.imaging.parcellation import Atlas, Region
+from bids_msresponse.imaging.template import COARSE_GRID, GRID, Models, Template
+from bids_msresponse.imaging.volume import Volume, average_onto, smooth
+from bids_msresponse.settings import DEFAULT_ATLAS
+
+RESOURCES = Path(__file__).parents[1] / "resources"
+STREAMLINE_UNIT_MM = 0.4
+ATLAS_SOURCE = (
+    "Built from 19 brains of the MICCAI 2012 multi-atlas challenge: scans from OASIS, labels "
+    "provided by Neuromorphometrics, Inc. under academic subscription. CC BY-NC 3.0."
+)
+
+
+@cache
+def template_t1w() -> Volume:
+    """The 1 mm template, whose grid the outputs in template space have."""
+    image = datasets.load_mni152_template(resolution=1)
+    return Volume(image.get_fdata(dtype=np.float32), image.affine)
+
+
+@cache
+def template() -> Template:
+    t1w = average_onto(smooth(template_t1w(), 0.8), COARSE_GRID)
+    # On FLAIR, fluid is dark too, but grey matter is brighter than white.
+    flair = np.interp(t1w.data, [0, 0.3, 0.65, 0.88], [0, 0.1, 1.0, 0.85]).astype(np.float32)
+    return Template(t1w, t1w.holding(flair))
+
+
+@cache
+def priors() -> Volume:
+    """Each tissue's frequency among affinely aligned brains."""
+    stored = np.load(RESOURCES / "priors.npz")["priors"]
+    return Volume(stored / np.float32(255), COARSE_GRID.affine)
+
+
+@cache
+def template_tissue() -> np.ndarray:
+    """The likeliest tissue class at each voxel of `GRID`."""
+    return np.load(RESOURCES / "atlas.npz")["tissue"]
+
+
+@cache
+def atlas() -> Atlas:
+    by_tissue = np.load(RESOURCES / "atlas.npz")["by_tissue"]
+    labels = np.take_along_axis(by_tissue, template_tissue()[None], axis=0)[0]
+    rows = pd.read_csv(RESOURCES / "atlas.tsv", sep="\t").fillna("").itertuples(index=False)
+    regions = [Region(index, name, key, bool(fluid)) for index, name, key, fluid in rows]
+    return Atlas(DEFAULT_ATLAS, regions, Volume(labels, GRID.affine), by_tissue, ATLAS_SOURCE)
+
+
+def tractogram() -> Streamlines:
+    """The stored streamlines and their mirror images."""
+    stored = np.load(RESOURCES / "tractogram.npz")
+    points = np.cumsum(stored["steps"].T, axis=0, dtype=np.float32) * STREAMLINE_UNIT_MM
+    mirrored = points * np.array([-1, 1, 1], np.float32)
+    return Streamlines(np.vstack([points, mirrored]), np.tile(stored["lengths"].astype(int), 2))
+
+
+def models(threads: int = 1) -> Models:
+    landmarks = np.load(RESOURCES / "atlas.npz")["landmarks"] / np.float32(255)
+    return Models(
+        template(),
+        priors(),
+        Volume(landmarks, COARSE_GRID.affine),
+        Network((RESOURCES / "tissue.onnx").read_bytes(), threads),
+        [Network(path.read_bytes(), threads) for path in sorted(RESOURCES.glob("lesions-*.onnx"))],
+        threads,
+    )

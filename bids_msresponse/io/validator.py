@@ -1,0 +1,64 @@
+"""What the official BIDS validator says. It runs with no network, and never stops a run."""
+
+import json
+import os
+import subprocess
+import tempfile
+from importlib import resources
+from pathlib import Path
+
+from deno import find_deno_bin
+
+MAX_PATIENTS = 20
+ABOUT_ABSENT_PATIENTS = ("PARTICIPANT_ID_MISMATCH", "PHENOTYPE_SUBJECTS_MISSING")
+
+
+def validation_errors(dataset: Path) -> list[dict]:
+    bundle = resources.files("bids_validator_deno") / "bids-validator.js"
+    with tempfile.TemporaryDirectory() as scratch:
+        result = subprocess.run(
+            [
+                find_deno_bin(),
+                "--allow-read",
+                "--allow-env",
+                "--allow-run=git",
+                str(bundle),
+                dataset,
+                "--format",
+                "json",
+            ],
+            capture_output=True,
+            env=os.environ | {"DENO_DIR": scratch, "DENO_NO_UPDATE_CHECK": "1"},
+            check=False,
+        )
+    try:
+        issues = json.loads(result.stdout)["issues"]["issues"]
+    except ValueError:
+        return [
+            {
+                "code": "VALIDATOR_DID_NOT_RUN",
+                "location": result.stderr.decode(errors="replace")[:200],
+            }
+        ]
+    return [issue for issue in issues if issue["severity"] == "error"]
+
+
+def remarks(dataset: Path, participants: list[str]) -> list[str]:
+    """One line per kind of error, for the first few patients: a large dataset takes minutes."""
+    with tempfile.TemporaryDirectory() as view:
+        files = [path for path in dataset.glob("[!s]*") if not path.is_dir()]
+        files += [
+            p
+            for name in participants[:MAX_PATIENTS]
+            for p in (dataset / name).rglob("*")
+            if p.is_file()
+        ]
+        for path in files:
+            link = Path(view, path.relative_to(dataset))
+            link.parent.mkdir(parents=True, exist_ok=True)
+            link.symlink_to(path)
+        errors = validation_errors(Path(view))
+    places = {
+        e["code"]: e.get("location", "") for e in errors if e["code"] not in ABOUT_ABSENT_PATIENTS
+    }
+    return [f"BIDS validator: {code} at {place}" for code, place in places.items()]

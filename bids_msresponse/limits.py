@@ -1,0 +1,42 @@
+"""What the machine, container or job allows, and keeping libraries within it."""
+
+import os
+import tempfile
+from pathlib import Path
+
+CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+THREAD_VARIABLES = (
+    "OMP_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "VECLIB_MAXIMUM_THREADS",
+    "ITK_GLOBAL_DEFAULT_NUMBER_OF_THREADS",
+)
+
+
+def allowed_cpus() -> int:
+    from joblib import cpu_count  # Honours affinity and cgroup quotas.
+
+    return min(cpu_count(), int(os.environ.get("SLURM_CPUS_PER_TASK", cpu_count())))
+
+
+def allowed_memory_mb() -> int:
+    import psutil
+
+    limits = [psutil.virtual_memory().total >> 20]
+    texts = (path.read_text().strip() for path in map(Path, CGROUP_LIMITS) if path.exists())
+    limits += [int(text) >> 20 for text in texts if text.isdigit()]
+    limits.append(int(os.environ.get("SLURM_MEM_PER_NODE", 0)))
+    limits.append(int(os.environ.get("SLURM_MEM_PER_CPU", 0)) * allowed_cpus())
+    return min(filter(None, limits))
+
+
+def confine_libraries(out: Path | None) -> None:
+    """Before they are imported: one thread each, no phoning home, and caches that can be written."""
+    os.environ.update(dict.fromkeys((*THREAD_VARIABLES, "NIPYPE_NO_ET", "NO_ET"), "1"))
+    if not os.access(Path.home(), os.W_OK):
+        shared = out if out and os.access(out, os.W_OK) else Path(tempfile.mkdtemp())
+        for variable in ("NUMBA_CACHE_DIR", "MPLCONFIGDIR", "XDG_CACHE_HOME"):
+            os.environ.setdefault(
+                variable, str(shared / ".bids-msresponse" / "cache" / variable.lower())
+            )

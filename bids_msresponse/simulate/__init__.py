@@ -1,0 +1,1 @@
+"""Synthetic scans and cohorts with a known truth."""

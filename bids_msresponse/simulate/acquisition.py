@@ -1,0 +1,48 @@
+"""What a scanner does to anatomy: slices, coil bias and noise."""
+
+import numpy as np
+from nibabel.affines import apply_affine, from_matvec
+from scipy.spatial.transform import Rotation
+
+from bids_msresponse.imaging.volume import Grid, Volume, resample
+
+
+def random_field(grid: Grid, scale_mm: float, rng: np.random.Generator, *channels: int) -> Volume:
+    """Noise of about unit size that varies over `scale_mm`."""
+    knots = grid.respaced(np.minimum(scale_mm, grid.spacing * grid.shape))
+    knots = Grid(
+        tuple(n + 2 for n in knots.shape), knots.affine @ from_matvec(np.eye(3), -np.ones(3))
+    )
+    values = rng.standard_normal((*knots.shape, *channels), np.float32)
+    return resample(Volume(1.6 * values, knots.affine), grid)
+
+
+def random_pose(grid: Grid, degrees: float, mm: float, rng: np.random.Generator) -> np.ndarray:
+    """A rigid motion about the grid's centre, of up to the given size on each axis."""
+    centre = apply_affine(grid.affine, (np.array(grid.shape) - 1) / 2)
+    turn = Rotation.from_rotvec(rng.uniform(-degrees, degrees, 3), degrees=True).as_matrix()
+    return from_matvec(turn, centre - turn @ centre + rng.uniform(-mm, mm, 3))
+
+
+def slab_average(
+    scan: Volume, spacing_mm: np.ndarray, pose: np.ndarray, excited: float = 1.0
+) -> Volume:
+    """The scan on a grid of `spacing_mm` moved by `pose`, each slice the mean over its slab.
+
+    `excited` is the share of the distance between slices that gives signal.
+    """
+    grid = scan.grid.respaced(spacing_mm).moved(pose)
+    axis = int(np.argmax(spacing_mm))
+    parts = max(round(spacing_mm[axis] * excited / scan.grid.spacing[axis]), 1)
+    total = np.zeros((*grid.shape, *scan.data.shape[3:]), np.float32)
+    for offset in ((np.arange(parts) + 0.5) / parts - 0.5) * excited:
+        shift = from_matvec(np.eye(3), offset * np.eye(3)[axis])
+        total += resample(scan, Grid(grid.shape, grid.affine @ shift)).data
+    return Volume(total / parts, grid.affine)
+
+
+def degrade(scan: Volume, bias: float, noise: float, rng: np.random.Generator) -> Volume:
+    """The scan under a smooth gain of relative size `bias`, with noise where it has signal."""
+    data = scan.data * np.exp(bias * random_field(scan.grid, 90, rng).data)
+    data = np.abs(data + noise * rng.standard_normal(data.shape, np.float32))
+    return scan.holding(np.where(scan.data > 0, data, np.float32(0)))

@@ -1,0 +1,162 @@
+"""Synthetic cohort tables with a known effect, and the traps that real cohorts set."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+SCANNERS = (  # Name, maker, field strength and slice thickness.
+    ("scanner1", "GE", 1.5, 6.0),
+    ("scanner2", "Siemens", 1.5, 5.0),
+    ("scanner3", "Philips", 1.5, 6.0),
+    ("scanner4", "Siemens", 3.0, 3.0),
+    ("scanner5", "Philips", 3.0, 3.0),
+    ("scanner6", "GE", 3.0, 4.0),
+)
+PAPER_SHARES = (27 / 124, 16 / 124, 60 / 124)
+
+
+@dataclass(frozen=True)
+class Scenario:
+    patients: int = 124
+    regions: int = 72
+    effect: float = 0.0
+    """The share of yearly damage that treatment stops in the regions it reaches."""
+    affected: float = 0.3
+    shares: tuple[float, float, float] = PAPER_SHARES
+    """Patients with both periods, the earlier only and the later only. The rest have one visit."""
+    pre_years: float = 2.5
+    post_years: float = 2.5
+    visits: tuple[float, ...] | None = None
+    """One schedule for everyone, in place of the three settings above."""
+    two_arm: bool = False
+    shared_slowing: float = 0.0
+    """A change of course at the start that has nothing to do with treatment."""
+    upgrades: float = 0.0
+    """The share of patients who move to a 3 T scanner, mostly after the start."""
+    scanner_column: bool = True
+    heavy_tails: bool = False
+    correlation: float = 0.3
+    noise: float = 0.015
+    decline: float = 0.008
+    rate_spread: float = 0.25
+    post_only_slower: float = 0.0
+    missing: float = 0.0
+    lesion_jumps: bool = False
+    """Disconnection grows in rare steps instead of smoothly."""
+    source: int = 0
+    """Seeds what new patients share with old: the regions' rates and the treatment's reach."""
+    site: int = 0
+    """Seeds the scanners' offsets."""
+
+
+def _schedule(s: Scenario, kind: int, rng: np.random.Generator) -> np.ndarray:
+    if s.visits is not None:
+        return np.array(s.visits, float)
+
+    def period(years: float) -> np.ndarray:
+        length = years * rng.uniform(0.5, 1.5)
+        return np.sort([0.05, length, *rng.uniform(0.1, length, rng.poisson(1.2))])
+
+    before = -period(s.pre_years)[::-1] if kind in (0, 1) else []
+    after = period(s.post_years) if kind in (0, 2) else []
+    return np.concatenate([before, after]) if kind < 3 else rng.uniform(-1, 3, 1)
+
+
+def _noise(s: Scenario, visits: int, rng: np.random.Generator) -> np.ndarray:
+    """(visit, region, side) noise of unit size, shared by the brain, by lobes and by sides."""
+    lobes = rng.standard_normal((visits, 6, 1))[:, np.arange(s.regions) % 6]
+    shared = 0.8 * rng.standard_normal((visits, 1, 1)) + 0.6 * lobes
+    own = 0.5 * rng.standard_normal((visits, s.regions, 1))
+    own = own + 0.87 * rng.standard_normal((visits, s.regions, 2))
+    noise = np.sqrt(s.correlation) * shared + np.sqrt(1 - s.correlation) * own
+    if s.heavy_tails:
+        noise *= np.sqrt(1 / rng.chisquare(3, (visits, 1, 1)))
+        noise *= np.sqrt(3 / rng.chisquare(5, noise.shape))
+    return noise
+
+
+def _in_jumps(exposure: np.ndarray, patient: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """The same expected course, made of one lesion a year that each cut a fifth of the regions."""
+    steps = np.diff(exposure, axis=0, prepend=0) * (np.diff(patient, prepend=-1) == 0)[:, None]
+    usual = np.maximum(steps.max(axis=1, keepdims=True), 1e-9)
+    hits = rng.binomial(rng.poisson(usual), 0.2 * np.clip(steps / usual, 0, 1))
+    total = np.cumsum(5 * hits * rng.exponential(1, (len(hits), 1)), axis=0)
+    return total - total[np.searchsorted(patient, patient)]
+
+
+def simulate_cohort(s: Scenario, seed: int) -> pd.DataFrame:
+    """A synthetic cohort table. New seeds give new patients from the same source."""
+    rng, source = np.random.default_rng([seed, 1]), np.random.default_rng([s.source, 2])
+    size_ml = source.lognormal(1.6, 0.6, s.regions)
+    pace, noisiness = source.uniform(0.5, 1.5, (2, 2, s.regions))
+    reached = source.permuted(
+        np.tile(np.arange(s.regions) < s.affected * s.regions, (2, 1)), axis=1
+    )
+    offsets = np.random.default_rng([s.source, s.site, 3]).standard_normal((6, 2, s.regions + 1))
+    offsets = offsets[..., 1:] + 0.7 * offsets[..., :1]
+
+    kind = np.searchsorted(np.cumsum(s.shares), (np.arange(s.patients) + 0.5) / s.patients)
+    schedules = [_schedule(s, k, rng) for k in kind]
+    patient = np.repeat(np.arange(s.patients), [len(times) for times in schedules])
+    years = np.concatenate(schedules).round(3)
+    treated = rng.permutation(s.patients) % 2 == 0 if s.two_arm else np.ones(s.patients, bool)
+
+    moves = rng.random(s.patients) < s.upgrades
+    first = np.where(moves, rng.integers(0, 3, s.patients), rng.integers(0, 6, s.patients))
+    moved = moves[patient] & (years > rng.normal(0.8, 1.0, s.patients)[patient])
+    scanner = np.where(moved, rng.integers(3, 6, s.patients)[patient], first[patient])
+
+    speed = (1 + s.rate_spread * rng.standard_normal(s.patients)) * np.where(
+        kind == 2, 1 - s.post_only_slower, 1
+    )
+    measures = []
+    for k in range(2):  # Volumes, then disconnection.
+        stopped = s.shared_slowing + s.effect * treated[patient, None] * reached[k]
+        exposure = years[:, None] - stopped * np.maximum(years, 0)[:, None]
+        if k == 1 and s.lesion_jumps:
+            exposure = _in_jumps(exposure, patient, rng)
+        own = speed[:, None] + s.rate_spread * rng.standard_normal((s.patients, s.regions))
+        damage = s.decline * pace[k] * own[patient] * exposure
+        error = noisiness[k][:, None] * _noise(s, len(years), rng) + offsets[scanner, k, :, None]
+        level = 0.07 * rng.standard_normal((s.patients, s.regions, 2))[patient]
+        measures.append(level + (2 * k - 1) * damage[..., None] + s.noise * error)
+
+    icv = rng.normal(1450, 120, s.patients)[patient]
+    volumes = size_ml[:, None] * np.exp(measures[0]) * icv[:, None, None] / 1450
+    disconnection = np.clip(0.35 + 0.8 * measures[1], 0, 1)
+    burden = measures[1].mean(axis=(1, 2))
+    error = s.noise * rng.standard_normal((3, len(years)))
+    load = rng.lognormal(2, 0.7, s.patients)[patient]
+    columns = {
+        "participant_id": [f"sub-{number + 1:05d}" for number in patient],
+        "session_id": [f"ses-{n + 1:02d}" for times in schedules for n in range(len(times))],
+        "years_from_treatment": years,
+        "age": rng.uniform(20, 60, s.patients).round(1)[patient],
+        "sex": rng.choice(["F", "F", "M"], s.patients)[patient],
+        "disease_duration": rng.gamma(6, 1, s.patients).round(1)[patient],
+        "edss": (rng.integers(2, 14, s.patients) / 2)[patient],
+    }
+    name, maker, tesla, slice_mm = (np.array(part)[scanner] for part in zip(*SCANNERS, strict=True))
+    if s.scanner_column:
+        columns |= {"scanner": name, "manufacturer": maker, "field_strength": tesla}
+    else:  # Only the voxels tell the protocols apart.
+        slice_mm = np.array([6.0, 5.0, 7.0, 3.0, 1.0, 4.0])[scanner]
+    columns |= {
+        f"{c}_{size}": slice_mm for c in ("t1w", "flair") for size in ("voxel_mm3", "slice_mm")
+    }
+    if s.two_arm:
+        columns["arm"] = np.where(treated, "drug", "placebo")[patient]
+    columns |= {
+        "icv_ml": icv,
+        "brain_ml": volumes.sum(axis=(1, 2)) * np.exp(0.1 * error[0]) * 1000 / (2 * size_ml.sum()),
+        "lesion_ml": load * np.exp(8 * burden + 4 * error[1]),
+        "lesion_count": np.round(np.maximum(20 + 2 * load + 250 * burden + 120 * error[2], 0)),
+    }
+    lost = rng.random(volumes.shape[:2]) < s.missing
+    lost[:, :3] |= (s.missing > 0) & (scanner == 0)[:, None]  # One scanner's slab is too short.
+    for prefix, values in (("vol", volumes), ("disc", disconnection)):
+        values[lost] = np.nan
+        for region, side in np.ndindex(s.regions, 2):
+            columns[f"{prefix}_region{region + 1:02d}_{'LR'[side]}"] = values[:, region, side]
+    return pd.DataFrame(columns)

@@ -1,0 +1,170 @@
+"""The paper's extremely randomised trees (100 trees, Gini, √features, balanced), on bit sets.
+
+Trajectories take five values, so a node's rows are a few machine words and a split is a mask and a
+bit count. Only nodes that hold a test row are grown: the others cannot change a prediction.
+"""
+
+from typing import Any
+
+import numba
+import numpy as np
+from numba.extending import intrinsic
+
+TREES = 100
+CUTS = 4  # Between the values -2 to 2.
+UNROLLED_WORDS = 2
+ONE = np.uint64(1)
+
+
+@intrinsic
+def _bits(context: Any, word: Any) -> Any:
+    return numba.int64(numba.uint64), lambda _, builder, __, args: builder.ctpop(args[0])
+
+
+@numba.njit(cache=True, nogil=True, inline="always")
+def _next(state: np.uint64) -> np.uint64:
+    """Marsaglia's xorshift64."""
+    state ^= state << np.uint64(13)
+    state ^= state >> np.uint64(7)
+    return state ^ (state << np.uint64(17))
+
+
+@numba.njit(cache=True, nogil=True, inline="always")
+def _below(random: np.uint64, count: int) -> int:
+    """A number in [0, count) from the low 24 bits."""
+    return (numba.int64(random & np.uint64(0xFFFFFF)) * count) >> 24
+
+
+@numba.njit(cache=True, nogil=True)
+def _pack(features: np.ndarray, rows: np.ndarray, words: int) -> tuple[np.ndarray, np.ndarray]:
+    """Bit sets over `rows`: those above each (feature, cut), and all of them."""
+    above = np.zeros((features.shape[1], CUTS, words), np.uint64)
+    every = np.zeros(words, np.uint64)
+    for position, row in enumerate(rows):
+        word, bit = position >> 6, ONE << np.uint64(position & 63)
+        every[word] |= bit
+        for feature in range(features.shape[1]):
+            for cut in range(features[row, feature] + 2):
+                above[feature, cut, word] |= bit
+    return above, every
+
+
+@numba.njit(cache=True, nogil=True, error_model="numpy")
+def _forest(
+    features: np.ndarray,
+    label: np.ndarray,
+    train: np.ndarray,
+    test: np.ndarray,
+    state: np.uint64,
+    train_words: Any,
+    test_words: Any,
+) -> np.ndarray:
+    """The mean leaf share of positives for each test row.
+
+    Only the lengths of the `words` arguments count. As tuples they are compiled in as constants.
+    """
+    words, probes, count = len(train_words), len(test_words), features.shape[1]
+    above, everyone = _pack(features, train, words)
+    probe_above, every_probe = _pack(features, test, probes)
+    positive = _pack(4 * label.reshape(-1, 1) - 2, train, words)[0][0, 0]
+    positives = label[train].sum()
+    weight = (len(train) - positives) / positives
+    tries, order = max(int(np.sqrt(count)), 1), np.arange(count)
+    depth = min(len(train), CUTS * count) + 2
+    node, probe = np.empty((depth, words), np.uint64), np.empty((depth, probes), np.uint64)
+    sizes, votes = np.empty((depth, 2), np.int64), np.zeros(len(test))
+    for _ in range(TREES):
+        for w in range(words):
+            node[0, w] = everyone[w]
+        for w in range(probes):
+            probe[0, w] = every_probe[w]
+        sizes[0, 0], sizes[0, 1], top = len(train), positives, 0
+        while top >= 0:
+            size, good = sizes[top, 0], sizes[top, 1]
+            best, feature, cut, upper, upper_good = -1.0, -1, 0, 0, 0
+            drawn = count if good in (0, size) else 0
+            # As in scikit-learn, constant features use up tries, but one usable feature is found.
+            while drawn < count and (drawn < tries or feature < 0):
+                state = _next(state)
+                pick = drawn + _below(state, count - drawn)
+                f = order[pick]
+                order[pick], order[drawn] = order[drawn], f
+                drawn += 1
+                lowest = highest = 0
+                for c in range(CUTS):
+                    over = under = np.uint64(0)
+                    for w in range(words):
+                        over |= node[top, w] & above[f, c, w]
+                        under |= node[top, w] & ~above[f, c, w]
+                    lowest += under == 0
+                    highest += over != 0
+                if lowest == highest:
+                    continue
+                c = lowest + _below(state >> np.uint64(32), highest - lowest)
+                n = g = 0
+                for w in range(words):
+                    rows = node[top, w] & above[f, c, w]
+                    n += _bits(rows)
+                    g += _bits(rows & positive[w])
+                a, b, x, y = weight * g, n - g, weight * (good - g), size - n - good + g
+                purity = ((a * a + b * b) * (x + y) + (x * x + y * y) * (a + b)) / (
+                    (a + b) * (x + y)
+                )
+                if purity > best:
+                    best, feature, cut, upper, upper_good = purity, f, c, n, g
+            if feature < 0:
+                if good:
+                    share = weight * good / (weight * good + size - good)
+                    for w in range(probes):
+                        left = probe[top, w]
+                        while left:
+                            votes[64 * w + _bits(~left & (left - ONE))] += share
+                            left &= left - ONE
+                top -= 1
+                continue
+            # The lower child replaces this node and the upper goes above it, if test rows get there.
+            any_lower = any_upper = np.uint64(0)
+            for w in range(probes):
+                any_lower |= probe[top, w] & ~probe_above[feature, cut, w]
+                any_upper |= probe[top, w] & probe_above[feature, cut, w]
+            keep_lower = any_lower != 0 and good > upper_good
+            to = top + keep_lower
+            for w in range(words):
+                rows = node[top, w]
+                node[top, w] = rows & ~above[feature, cut, w]
+                node[to, w] = rows & above[feature, cut, w]
+            for w in range(probes):
+                rows = probe[top, w]
+                probe[top, w] = rows & ~probe_above[feature, cut, w]
+                probe[to, w] = rows & probe_above[feature, cut, w]
+            sizes[top, 0], sizes[top, 1] = size - upper, good - upper_good
+            sizes[to, 0], sizes[to, 1] = upper, upper_good
+            top = to - (any_upper == 0 or upper_good == 0)
+    return votes / TREES
+
+
+@numba.njit(cache=True, nogil=True)
+def _fit_splits(
+    features: np.ndarray, label: np.ndarray, train: np.ndarray, test: np.ndarray, seeds: np.ndarray
+) -> np.ndarray:
+    scores = np.zeros(test.shape)
+    for split in range(len(train)):
+        fitted, asked = np.flatnonzero(train[split]), np.flatnonzero(test[split])
+        if not 0 < label[fitted].sum() < len(fitted):
+            continue
+        if len(fitted) <= 64 * UNROLLED_WORDS and len(asked) <= 64:
+            votes = _forest(features, label, fitted, asked, seeds[split], (0, 0), (0,))
+        else:
+            words, probes = np.empty((len(fitted) + 63) // 64), np.empty((len(asked) + 63) // 64)
+            votes = _forest(features, label, fitted, asked, seeds[split], words, probes)
+        scores[split][asked] = votes - 0.5
+    return scores
+
+
+def forest_scores(
+    features: np.ndarray, label: np.ndarray, train: np.ndarray, test: np.ndarray, seed: int = 0
+) -> np.ndarray:
+    """(split, row) probabilities less one half for the `test` rows. Features are -2 to 2."""
+    seeds = np.random.default_rng(seed).integers(1, 2**63, len(train), np.uint64)
+    trajectories = np.ascontiguousarray(features, np.int8)
+    return _fit_splits(trajectories, label.astype(np.int64), train, test, seeds)

@@ -1,0 +1,1 @@
+"""The two levels: they join files, imaging, statistics and reports."""

@@ -1,0 +1,140 @@
+"""A patient's nipype graph, and running it so that the outputs are replaced whole or not at all."""
+
+import logging
+import pickle
+import shutil
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from nipype import Merge, Node, Workflow
+from nipype.interfaces.base import (
+    BaseInterfaceInputSpec,
+    File,
+    SimpleInterface,
+    TraitedSpec,
+    traits,
+)
+
+from bids_msresponse.io.folders import fingerprints_name
+from bids_msresponse.io.store import Record, digest_of
+from bids_msresponse.workflows.plan import Job, code_digest
+from bids_msresponse.workflows.steps import examine_visit, measure_patient
+
+
+@dataclass(frozen=True)
+class Result:
+    failures: dict[str, str] = field(default_factory=dict)
+    """Why, by visit; or by patient, when the whole job broke down."""
+    system_fault: bool = False
+
+
+class _StepInputs(BaseInterfaceInputSpec):
+    call = traits.Any(nohash=True)
+    key = traits.Str(desc="a digest of all that the result depends on, the code included")
+    earlier = traits.List(File(exists=True), usedefault=True)
+
+
+class _StepOutputs(TraitedSpec):
+    result = File(exists=True)
+
+
+class Step(SimpleInterface):
+    """Calls a function with earlier steps' results. The work folder holds them as pickles."""
+
+    input_spec, output_spec = _StepInputs, _StepOutputs
+
+    def _run_interface(self, runtime: Any) -> Any:
+        result = self.inputs.call(
+            *(pickle.loads(Path(path).read_bytes()) for path in self.inputs.earlier)
+        )
+        self._results["result"] = str(Path(runtime.cwd, "result.pickle"))
+        Path(self._results["result"]).write_bytes(pickle.dumps(result))
+        return runtime
+
+
+def new_workflow(name: str, folder: Path) -> Workflow:
+    logging.getLogger("nipype").handlers = [logging.NullHandler()]
+    logging.getLogger("nipype").propagate = False
+    workflow = Workflow(name, base_dir=str(folder))
+    workflow.config["execution"] |= {
+        "crashdump_dir": str(folder),
+        "crashfile_format": "txt",
+        "stop_on_first_crash": True,
+        "create_report": False,
+    }
+    return workflow
+
+
+def _build(job: Job, digests: dict[str, list], work: Path, staged: Path) -> Workflow:
+    workflow, gather = new_workflow("patient", work), Node(Merge(len(job.visits)), "gather")
+    for number, visit in enumerate(job.visits, 1):
+        inputs = [
+            (path.name, digests[path.name][-1])
+            for path in (*visit.scans.values(), visit.lesions)
+            if path
+        ]
+        step = Step(
+            call=partial(examine_visit, visit, job.threads), key=digest_of(code_digest(), inputs)
+        )
+        workflow.connect(
+            Node(step, f"visit_{digest_of(visit.name)[:8]}"), "result", gather, f"in{number}"
+        )
+    together = Node(Step(call=partial(measure_patient, job, staged)), "together", overwrite=True)
+    workflow.connect(gather, "out", together, "earlier")
+    return workflow
+
+
+def _process(job: Job, stepping: Callable[[], None]) -> Result:
+    store = job.store
+    with store.lock():
+        digests = job.digests()
+        if store.holds(key := job.key(digests)):
+            return Result(store.record().failures)
+        # Runs with other output folders hold other locks, so they get other work folders.
+        work = (
+            job.work_dir / f"{job.participant}_{digest_of(str(job.out))[:8]}"
+            if job.work_dir
+            else store.work
+        )
+        with store.staging() as staged:
+            on_status = {
+                "status_callback": lambda node, status: (
+                    status == "end" and node.name != "gather" and stepping()
+                )
+            }
+            _build(job, digests, work, staged).run("Linear", on_status)
+            failures = pickle.loads((work / "patient" / "together" / "result.pickle").read_bytes())
+            scans = {
+                v.session or "": [p.relative_to(job.dataset).as_posix() for p in v.scans.values()]
+                for v in job.visits
+            }
+            store.publish(
+                staged,
+                Record(key, [], digests, scans, failures),
+                fingerprints_name(job.participant),
+            )
+        shutil.rmtree(store.work, ignore_errors=True)
+    return Result(failures)
+
+
+def process_patient(
+    job: Job, stepping: Callable[[], None] = lambda: None, verbose: bool = False
+) -> Result:
+    """Never raises: one patient's trouble must not stop the others."""
+    try:
+        return _process(job, stepping)
+    except Exception as error:
+        # nipype wraps a step's error in its traceback, whose last line is the cause.
+        cause = (
+            str(error).strip()
+            if verbose
+            else (str(error).strip() or repr(error)).splitlines()[-1].strip()
+        )
+        cause = cause.removeprefix("bids_msresponse.errors.InputError: ")
+        if isinstance(error, OSError) or "[Errno" in cause:
+            remedy = "Check free space and permissions, then run again. Earlier results are whole."
+            return Result({job.participant: f"{cause}. {remedy}"}, system_fault=True)
+        return Result({job.participant: cause})

@@ -1,0 +1,104 @@
+"""The participant level: plan, run what is out of date, and report what failed."""
+
+import argparse
+
+import pandas as pd
+
+from bids_msresponse.errors import EXIT_INCOMPLETE, EXIT_INPUT, EXIT_SYSTEM, InputError
+from bids_msresponse.io import validator
+from bids_msresponse.io.derivatives import remove_unused_atlases
+from bids_msresponse.io.folders import check_destination, describe
+from bids_msresponse.settings import DEFAULT_ATLAS
+from bids_msresponse.workflows.console import say, showing_progress, warn
+from bids_msresponse.workflows.executors import VISIT_SECONDS, run_locally, run_on_slurm, workers
+from bids_msresponse.workflows.graph import Result
+from bids_msresponse.workflows.plan import Job, Plan, make_plan
+
+
+def _show(plan: Plan, args: argparse.Namespace) -> None:
+    slopes = {"pre": 0, "post": 0}
+    for job in plan.jobs:
+        years = job.clinical["years_from_treatment"]
+        slopes["pre"] += years[years <= 0].nunique() > 1
+        slopes["post"] += years[years > 0].nunique() > 1
+        for visit, time in zip(job.visits, years, strict=True):
+            when = "no time from treatment" if pd.isna(time) else f"{time:+.2f} years"
+            used = [
+                p.name if p else f"no {k}" for k, p in (("T1w", visit.t1w), ("FLAIR", visit.flair))
+            ]
+            say(
+                f"{visit.name} ({when}): {', '.join(used + ([visit.lesions.name] if visit.lesions else []))}"
+            )
+    untimed = sum(job.clinical["years_from_treatment"].isna().sum() for job in plan.jobs)
+    todo = [job for job in plan.jobs if not job.is_current()]
+    minutes = (
+        VISIT_SECONDS
+        / 60
+        * sum(len(job.visits) for job in todo)
+        / workers(todo, args.n_cpus, args.mem_mb)
+    )
+    say(
+        f"{len(plan.jobs)} patients, {sum(len(job.visits) for job in plan.jobs)} visits, {untimed} without timing."
+    )
+    say(f"{slopes['pre']} patients will have a pre slope and {slopes['post']} a post slope.")
+    say(f"{len(todo)} patients to process: about {minutes:.0f} minutes on {args.n_cpus} cores.")
+    if untimed:
+        say(
+            "For group, add acq_time to the sessions files and treatment_start to participants.tsv."
+        )
+
+
+def _run(jobs: list[Job], args: argparse.Namespace) -> list[Result]:
+    results, done = [], 0
+    on_slurm = args.executor == "slurm"
+    steps = len(jobs) if on_slurm else sum(len(job.visits) + 1 for job in jobs)
+    with showing_progress() as progress:
+
+        def stepping(job: Job) -> None:
+            nonlocal done
+            done += 1
+            progress(f"Steps (now {job.participant})", done, steps)
+
+        if on_slurm:
+            finished = run_on_slurm(jobs, args.sbatch_args, stepping)
+        else:
+            finished = run_locally(jobs, args.n_cpus, args.mem_mb, stepping, bool(args.verbose))
+        for job, result in finished:
+            results.append(result)
+            say(
+                f"{job.participant} {'has failures' if result.failures else 'is done'} ({len(results)} of {len(jobs)})."
+            )
+    return results
+
+
+def run_participant(args: argparse.Namespace) -> int:
+    check_destination(args.out, args.source)
+    if args.work_dir:
+        check_destination(args.work_dir, args.source, work=True)
+    plan = make_plan(args)
+    if plan.fatal:
+        raise InputError("\n".join(plan.fatal + plan.problems))
+    if not args.skip_bids_validator:
+        for remark in validator.remarks(args.source, [job.participant for job in plan.jobs]):
+            warn(remark)
+    if args.dry_run:
+        _show(plan, args)
+    for problem in plan.problems:
+        warn(f"problem: {problem}")
+    if args.dry_run:
+        return EXIT_INPUT if plan.problems else 0
+
+    describe(args.out, args.source, plan.jobs[0].provenance | {"output_space": args.output_space})
+    current = {job for job in plan.jobs if job.is_current()}
+    results = [Result(job.store.record().failures) for job in current]
+    say(f"{len(plan.jobs) - len(current)} patients to process, {len(current)} up to date.")
+    if todo := [job for job in plan.jobs if job not in current]:
+        results += _run(todo, args)
+        remove_unused_atlases(args.out, todo[0].atlas.name if todo[0].atlas else DEFAULT_ATLAS)
+    failures = {name: why for result in results for name, why in result.failures.items()}
+    failures |= dict.fromkeys(plan.without_scans, "It has no T1w or FLAIR scan.")
+    for name, why in sorted(failures.items()):
+        warn(f"failed: {name}: {why}")
+    if any(result.system_fault for result in results):
+        return EXIT_SYSTEM
+    return EXIT_INCOMPLETE if failures else 0

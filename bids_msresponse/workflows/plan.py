@@ -1,0 +1,180 @@
+"""Turning the participant level's arguments into one job per patient, with every problem found."""
+
+import argparse
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from bids_msresponse import __version__
+from bids_msresponse.errors import InputError
+from bids_msresponse.io import atlases
+from bids_msresponse.io.clinical import clinical_table
+from bids_msresponse.io.dataset import VisitFiles, find_visits
+from bids_msresponse.io.images import read_grid
+from bids_msresponse.io.names import list_participants, select_labels
+from bids_msresponse.io.store import Store, digest_of, file_digest
+from bids_msresponse.settings import DEFAULT_ATLAS, DEFAULT_SPACE, FORMAT_VERSION, Processing
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    """One patient's work. It travels to another process, or to another machine."""
+
+    dataset: Path
+    out: Path
+    work_dir: Path | None
+    settings: Processing
+    atlas: atlases.AtlasFiles | None
+    provenance: dict[str, str]
+    visits: list[VisitFiles]
+    """In the order of time where `dated`, else of their labels."""
+    dated: bool
+    clinical: pd.DataFrame
+    """A row for each of `visits`."""
+    threads: int = 1
+
+    @property
+    def participant(self) -> str:
+        return self.visits[0].participant
+
+    @property
+    def store(self) -> Store:
+        return Store(self.out, self.participant)
+
+    def digests(self) -> dict[str, list]:
+        known = self.store.record().digests
+        paths = (p for v in self.visits for p in (*v.scans.values(), v.lesions) if p)
+        return {path.name: file_digest(path, known.get(path.name)) for path in paths}
+
+    def is_current(self) -> bool:
+        return bool(self.store.record().key) and self.store.holds(self.key(self.digests()))
+
+    def key(self, digests: dict[str, list]) -> str:
+        """Changes whenever this patient's outputs would."""
+        contents = {name: digest[-1] for name, digest in digests.items()}
+        return digest_of(
+            code_digest(), self.provenance, self.settings.output_space, self.dated, contents
+        )
+
+
+@dataclass
+class Plan:
+    jobs: list[Job] = field(default_factory=list)
+    fatal: list[str] = field(default_factory=list)
+    """Nothing can run until these are fixed."""
+    problems: list[str] = field(default_factory=list)
+    """These cost a visit, a patient or the timing; the rest can run."""
+    without_scans: list[str] = field(default_factory=list)
+
+
+@cache
+def code_digest() -> str:
+    """Of the version, and of the code and resources that make the measures."""
+    package = Path(__file__).parents[1]
+    paths = sorted([*package.glob("imaging/*.py"), *package.glob("resources/*.*")])
+    return digest_of(__version__, [file_digest(path)[-1] for path in paths])
+
+
+@contextmanager
+def _noting(problems: list[str]) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        problems.extend(line for line in str(error).splitlines() if line not in problems)
+
+
+def _provenance(settings: Processing, atlas: atlases.AtlasFiles | None) -> dict[str, str]:
+    """What must agree for tables to be pooled. A user's files are named by their content."""
+
+    def tag(paths: list[Path]) -> str:
+        return "-" + digest_of(sorted(file_digest(path)[-1] for path in paths))[:8] if paths else ""
+
+    return {
+        "format_version": str(FORMAT_VERSION),
+        "atlas": atlas.name + tag([atlas.image, atlas.table]) if atlas else DEFAULT_ATLAS,
+        "disconnection": settings.disconnection + tag(list(settings.tractograms)),
+    }
+
+
+def _wanted_visits(args: argparse.Namespace) -> dict[str, list[VisitFiles]]:
+    present = list_participants(args.source) if args.source.is_dir() else []
+    if not present:
+        raise InputError(f"{args.source} has no sub-* folders. Give the root of a BIDS dataset.")
+    participants = select_labels(args.participant_label, present, "sub", args.source)
+    found = find_visits(args.source, participants, args.bids_filter_file, args.lesion_masks)
+    if not args.session_label:
+        return found
+    sessions = {v.session: None for visits in found.values() for v in visits if v.session}
+    asked = select_labels(args.session_label, sessions, "ses", args.source)
+    # Visits are fitted together, so those that were processed before are fitted again.
+    return {
+        name: [v for v in visits if v.session in (*asked, *Store(args.out, name).record().scans)]
+        for name, visits in found.items()
+        if any(v.session in asked for v in visits)
+    }
+
+
+def make_plan(args: argparse.Namespace) -> Plan:
+    plan, atlas = Plan(), None
+    settings = Processing(args.atlas, tuple(args.tractogram), args.disconnection, args.output_space)
+    with _noting(plan.fatal):
+        named = (
+            str(Path(args.atlas).resolve())
+            if args.atlas.endswith((".nii", ".nii.gz"))
+            else args.atlas
+        )
+        if atlas := atlases.atlas_files(named):
+            atlases.region_names(atlas.table)
+            read_grid(atlas.image)
+    for space in {settings.output_space, atlas.space if atlas else DEFAULT_SPACE} - {DEFAULT_SPACE}:
+        with _noting(plan.fatal):
+            atlases.template_files(space)
+    for path in settings.tractograms:
+        with _noting(plan.fatal):
+            atlases.read_tractogram(path, lazily=True)
+    if args.lesion_masks and not any(args.lesion_masks.glob("sub-*/**/*_label-L_*mask.nii*")):
+        plan.fatal.append(
+            f"{args.lesion_masks} has no sub-*/[ses-*/]anat/*_label-L_mask.nii.gz. Check the folder."
+        )
+    found: dict[str, list[VisitFiles]] = {}
+    with _noting(plan.fatal):
+        found = _wanted_visits(args)
+
+    visits = [visit for own in found.values() for visit in own]
+    plan.without_scans = [name for name, own in found.items() if not own]
+    plan.problems += [f"{name} has no T1w or FLAIR scan." for name in plan.without_scans]
+    if found and not visits:
+        plan.fatal.append(f"{args.source} has no T1w or FLAIR scan for these patients and filters.")
+    for path in (p for v in visits for p in (*v.scans.values(), v.lesions) if p):
+        with _noting(plan.problems):
+            read_grid(path)
+    clinical = pd.DataFrame({"clock": np.nan, "years_from_treatment": np.nan}, range(len(visits)))
+    if visits:
+        with _noting(plan.problems):
+            clinical = clinical_table(
+                args.source, {(v.participant, v.session): list(v.scans.values()) for v in visits}
+            )
+    provenance = _provenance(settings, atlas)
+    for _, rows in clinical.groupby(np.array([v.participant for v in visits]), sort=False):
+        rows = rows.sort_values("clock", kind="stable")
+        own, dated = [visits[k] for k in rows.index], bool(rows["clock"].notna().all())
+        columns = rows.drop(columns="clock").reset_index(drop=True)
+        plan.jobs.append(
+            Job(
+                args.source,
+                args.out,
+                args.work_dir,
+                settings,
+                atlas,
+                provenance,
+                own,
+                dated,
+                columns,
+            )
+        )
+    return plan
