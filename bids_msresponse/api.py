@@ -8,7 +8,8 @@ import pandas as pd
 from threadpoolctl import threadpool_limits
 
 from bids_msresponse.errors import InputError
-from bids_msresponse.io import cohort, model as model_file
+from bids_msresponse.io import cohort
+from bids_msresponse.io import model as model_file
 from bids_msresponse.settings import Analysis
 from bids_msresponse.stats import analysis
 from bids_msresponse.stats.analysis import Results

@@ -1,5 +1,6 @@
 """Parse the command line, run a level, and turn errors into messages and exit codes."""
 
+import os
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
@@ -19,6 +20,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             args.out.mkdir(parents=True, exist_ok=True)
     limits.confine_libraries(None if args.dry_run or args.out == args.source else args.out)
     args.n_cpus = args.n_cpus or limits.allowed_cpus()
+    os.environ.setdefault("NUMBA_NUM_THREADS", str(args.n_cpus))
     args.mem_mb = args.mem_mb or limits.allowed_memory_mb()
     try:
         if not args.source.exists():

@@ -112,7 +112,7 @@ class _TemplateMatch:
             self.points, self.expected = self.points[seen], self.expected[seen]
 
     def __call__(self, transform: np.ndarray) -> np.ndarray:
-        values = sample(self.moving, apply_affine(transform, self.points))
+        values = sample(self.moving.moved(np.linalg.inv(transform)), self.points)
         values = values / (np.linalg.norm(values) + 1e-9)
         return values.astype(float) - self.expected / np.linalg.norm(self.expected)
 
@@ -182,7 +182,7 @@ def align_rigidly(
         points = rng.permutation(points)[:25_000]
         points += rng.uniform(-0.5, 0.5, points.shape) @ target.affine[:3, :3].T
         values = sample(target, points)
-        knots = np.linspace(*np.percentile(values, [0.5, 99.5]), 8)
+        knots = np.linspace(np.percentile(values, 0.5), np.percentile(values, 99.5), 8)
         basis = np.column_stack([np.interp(values, knots, peak) for peak in np.eye(len(knots))])
         fits = [_refine(source, points, basis, start) for start in starts]
         transform, misfit = min(fits, key=lambda fit: fit[1])

@@ -4,6 +4,7 @@ import zlib
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 from nibabel.affines import apply_affine
 
 from bids_msresponse.imaging.alignment import TEMPLATE_CENTRE, align_rigidly, nearest_rigid
@@ -14,7 +15,6 @@ from bids_msresponse.imaging.visit import Visit
 from bids_msresponse.imaging.volume import Volume, resample
 
 UNSEEN_WEIGHT = 1e-3  # Beyond its slab, a scan's opinion counts only where no other scan reaches.
-FLAIR_WEIGHT = 0.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +25,16 @@ class Anatomy:
     brain: Volume
     to_template: Deformation
     atlas_overlap: float
+
+
+def _match(anchor: Visit, visit: Visit, models: Models) -> tuple[np.ndarray, float]:
+    """Between scans of one contrast where they share one; otherwise the match says little."""
+    brain = models.template.brain.moved(anchor.template_to_visit)
+    centre = apply_affine(anchor.template_to_visit, TEMPLATE_CENTRE)
+    start = nearest_rigid(visit.template_to_visit @ np.linalg.inv(anchor.template_to_visit), centre)
+    alike = anchor.t1w if visit.t1w else anchor.flair
+    transform, match = align_rigidly(alike or anchor.anatomical, visit.anatomical, brain, [start])
+    return transform, match if alike else np.nan
 
 
 def match_visits(visits: list[Visit], models: Models) -> tuple[list[np.ndarray], np.ndarray]:
@@ -41,16 +51,9 @@ def match_visits(visits: list[Visit], models: Models) -> tuple[list[np.ndarray],
         return visit.t1w is None, round(scan.grid.spacing.max()), zlib.crc32(scan.data.tobytes())
 
     def fit_to(anchor: Visit) -> tuple[list[np.ndarray], np.ndarray]:
-        brain = models.template.brain.moved(anchor.template_to_visit)
-        centre = apply_affine(anchor.template_to_visit, TEMPLATE_CENTRE)
-        fits = [(np.eye(4), np.nan)] * len(visits)
-        for k, visit in enumerate(visits):
-            if visit is not anchor:
-                start = visit.template_to_visit @ np.linalg.inv(anchor.template_to_visit)
-                starts = [nearest_rigid(start, centre)]
-                fits[k] = align_rigidly(anchor.anatomical, visit.anatomical, brain, starts)
-        match = np.array([fit[1] for fit in fits])
-        return [fit[0] for fit in fits], np.nan_to_num(match, nan=np.nanmax(match))
+        fits = [(np.eye(4), np.nan) if v is anchor else _match(anchor, v, models) for v in visits]
+        match = pd.Series([fit[1] for fit in fits])
+        return [fit[0] for fit in fits], match.fillna(match.max()).to_numpy()
 
     # Two anchors are tried, in case the first is the odd one out.
     anchors = sorted(visits, key=preference)[: 2 if len(visits) > 2 else 1]
@@ -69,7 +72,9 @@ def fit_anatomy(scans: list[tuple[Volume, float]], models: Models) -> Anatomy:
     for scan, weight in scans:
         aligned = resample(scan, GRID, fill=np.nan).data
         opinion = tissue_probabilities(aligned, models.priors, models.tissue)
-        opinion *= np.where(np.isnan(aligned), UNSEEN_WEIGHT * weight, weight)[..., None]
+        opinion *= np.where(np.isnan(aligned), UNSEEN_WEIGHT * weight, weight).astype(np.float32)[
+            ..., None
+        ]
         total += opinion
         del opinion
     total /= (total @ np.ones(len(Tissue), np.float32))[..., None]

@@ -8,7 +8,8 @@ from bids_msresponse.imaging.volume import Volume, coarsen, itk_array, resample,
 
 FINEST_MM = 0.7  # Finer voxels cost memory and add nothing at the networks' 1 mm.
 THICK_MM = 2.5
-MIN_SLICE_BRAIN_MM2 = 1500
+MIN_SLICE_BRAIN_MM2 = 3000
+UNEVEN_GAIN = 0.12  # Smaller steps are anatomy, and levelling them would move the brain's edge.
 
 
 def zero_background(scan: Volume) -> Volume:
@@ -44,12 +45,12 @@ def _level_slices(scan: Volume, expected: np.ndarray, brain: np.ndarray) -> Volu
     seen, wanted, inside = (np.moveaxis(a, axis, 0) for a in (scan.data, expected, brain))
     area = inside.sum(axis=(1, 2)) * spacing.prod() / spacing[axis]
     slices = np.flatnonzero(area > MIN_SLICE_BRAIN_MM2)
-    if not len(slices):
-        return scan
     gains = [
         np.percentile(seen[k][inside[k]], 70) / np.percentile(wanted[k][inside[k]], 70)
         for k in slices
     ]
+    if not (np.abs(np.diff(np.log(gains))) > UNEVEN_GAIN).any():
+        return scan
     gain = np.interp(np.arange(len(area)), slices, gains).astype(np.float32)
     return scan.holding(np.moveaxis(seen / gain[:, None, None], 0, axis))
 

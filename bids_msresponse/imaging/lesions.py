@@ -16,7 +16,7 @@ BRIGHTEST = 3.0
 
 
 def _slices(flair: Volume, brain: np.ndarray) -> Grid:
-    """The FLAIR's slices as the first axis, about `PIXEL_MM` in plane, cropped to points `brain`."""
+    """The FLAIR's slices as first axis, about `PIXEL_MM` in plane, around the points `brain`."""
     axis = slice_axis(flair)
     order = [axis, *(a for a in range(3) if a != axis)]
     spacing = flair.grid.spacing[order]

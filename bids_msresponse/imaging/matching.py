@@ -1,5 +1,7 @@
 """Making a patient's scans comparable: one sharpness and one intensity scale for all."""
 
+from functools import reduce
+
 import numpy as np
 from scipy import fft, ndimage
 
@@ -9,11 +11,25 @@ from bids_msresponse.imaging.volume import Grid, Volume, resample
 QUANTILES = (0.02, 0.1, 0.25, 0.5, 0.75, 0.9)
 
 
-def _blur(scan: Volume) -> np.ndarray:
-    """The covariance (mm²) of the blur in `_interpolated(scan)`: slabs, and the last linear step."""
-    axes = scan.affine[:3, :3]
-    variance = 1 / 12 + 1 / (6 * _subdivisions(scan) ** 2)
-    return axes @ np.diag(variance) @ axes.T
+def _waves() -> tuple[np.ndarray, ...]:
+    """Cycles per mm of `GRID`'s real Fourier transform."""
+    x, y, z = GRID.shape
+    return np.ix_(
+        *(w.astype(np.float32) for w in (fft.fftfreq(x), fft.fftfreq(y), fft.rfftfreq(z)))
+    )
+
+
+def _transfer(scan: Volume) -> np.ndarray:
+    """What slabs, splines and linear steps leave of each wave in `_interpolated(scan)`."""
+    cycles, kept = np.linspace(0, 0.95, 512), np.ones(1, np.float32)
+    for axis, parts in zip(scan.affine[:3, :3].T, _subdivisions(scan), strict=True):
+        spline = np.sinc(cycles) ** 4 * 3 / (2 + np.cos(2 * np.pi * cycles)) if parts > 1 else 1
+        curve = (np.sinc(cycles) * spline * np.sinc(cycles / parts) ** 2).astype(np.float32)
+        along = sum(
+            wave * np.float32(mm / cycles[1]) for wave, mm in zip(_waves(), axis, strict=True)
+        )
+        kept = kept * curve.take((np.abs(along) + 0.5).astype(np.int32), mode="clip")
+    return kept
 
 
 def _subdivisions(scan: Volume) -> np.ndarray:
@@ -21,7 +37,7 @@ def _subdivisions(scan: Volume) -> np.ndarray:
 
 
 def _interpolated(scan: Volume) -> Volume:
-    """On `GRID`, NaN beyond the slab. Splines keep the blur the same on and between thick slices."""
+    """On `GRID`, NaN beyond the slab. Splines blur alike on and between thick slices."""
     data = scan.data
     for axis, parts in enumerate(_subdivisions(scan).astype(int)):
         if parts > 1:
@@ -32,29 +48,19 @@ def _interpolated(scan: Volume) -> Volume:
     return resample(Volume(data, fine.affine), GRID, fill=np.nan)
 
 
-def _convolved(data: np.ndarray, covariance: np.ndarray) -> np.ndarray:
-    """A Gaussian blur along any axes. NaN stays, and is taken as the median meanwhile."""
-    known = np.isfinite(data)
-    waves = [fft.fftfreq(data.shape[0]), fft.fftfreq(data.shape[1]), fft.rfftfreq(data.shape[2])]
-    k = np.ix_(*(np.float32(2 * np.pi) * wave.astype(np.float32) for wave in waves))
-    power = sum(np.float32(covariance[a, b]) * k[a] * k[b] for a, b in np.ndindex(3, 3))
-    blurred = fft.irfftn(fft.rfftn(np.where(known, data, np.float32(0.5))) * np.exp(-power / 2))
-    return np.where(known, blurred, np.float32(np.nan))
-
-
 def equally_sharp(scans: list[Volume], extra_mm: float) -> list[Volume]:
-    """The scans, which are in the patient's space, on `GRID` with the same blur."""
-    blurs = [_blur(scan) for scan in scans]
-    common = np.mean(blurs, axis=0)
-    for _ in range(4):  # Widen until it contains every scan's own blur, in every direction.
-        values, vectors = np.linalg.eigh(np.array(blurs) - common)
-        worst = np.argmax(values[:, -1])
-        common += vectors[worst] * np.maximum(values[worst], 0) @ vectors[worst].T
-    common += extra_mm**2 * np.eye(3)
-    return [
-        Volume(_convolved(_interpolated(scan).data, common - blur), GRID.affine)
-        for scan, blur in zip(scans, blurs, strict=True)
-    ]
+    """The scans, which are in the patient's space, on `GRID`, each as blurred as the worst."""
+    common = reduce(np.minimum, map(_transfer, scans))
+    common = common * np.exp(-2 * (np.pi * extra_mm) ** 2 * sum(wave**2 for wave in _waves()))
+    matched = []
+    for scan in scans:
+        data = _interpolated(scan).data
+        known = np.isfinite(data)
+        data = fft.irfftn(
+            fft.rfftn(np.where(known, data, np.float32(0.5))) * common / _transfer(scan)
+        )
+        matched.append(Volume(np.where(known, data, np.float32(np.nan)), GRID.affine))
+    return matched
 
 
 def equal_contrast(values: np.ndarray, usable: np.ndarray) -> np.ndarray:

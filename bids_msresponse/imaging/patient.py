@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from bids_msresponse.imaging.anatomy import (
-    FLAIR_WEIGHT,
     Anatomy,
     filled,
     fit_anatomy,
@@ -16,6 +15,7 @@ from bids_msresponse.imaging.anatomy import (
 from bids_msresponse.imaging.change import NO_CHANGE, Change, measure_change
 from bids_msresponse.imaging.deformable import compose
 from bids_msresponse.imaging.disconnection import Disconnection, Streamlines, disconnect
+from bids_msresponse.imaging.intensity import THICK_MM
 from bids_msresponse.imaging.lesion_series import (
     MIN_LESION_ML,
     LesionScan,
@@ -87,17 +87,16 @@ def place_visits(examined: dict[str, Examined], models: Models) -> dict[str, Mea
     return placed
 
 
-def _weighted_scans(visits: Iterable[Measured], models: Models) -> list[tuple[Volume, float]]:
-    """Thin slices show more anatomy and count for more; FLAIR helps where T1w is thick or absent."""
+def _weighted_scans(visits: list[Measured], models: Models) -> list[tuple[Volume, float]]:
+    """Thin slices count for more. FLAIR helps where T1w is scarce and thick."""
     white = models.priors.holding(models.priors.data[..., Tissue.WHITE_MATTER])
-    scans = []
-    for m in visits:
-        sharp = m.visit.t1w and m.visit.t1w.grid.spacing.max() < 2
-        for scan, weight in ((m.visit.t1w, 1.0), (None if sharp else m.visit.flair, FLAIR_WEIGHT)):
-            if scan:
-                image = filled(m.in_patient_space(scan), m.lesions, white)
-                scans.append((image, weight / scan.grid.spacing.max()))
-    return scans
+    scans = [(m, m.visit.t1w) for m in visits if m.visit.t1w]
+    if len(scans) < 2 and all(scan.grid.spacing.max() > THICK_MM for _, scan in scans):
+        scans += [(m, m.visit.flair) for m in visits if m.visit.flair]
+    return [
+        (filled(m.in_patient_space(scan), m.lesions, white), 1 / scan.grid.spacing.max())
+        for m, scan in scans
+    ]
 
 
 def fit_patient(
@@ -110,10 +109,11 @@ def fit_patient(
         if m.lesions:
             ever |= resample(m.lesions, GRID).data > 0.3
     lesions = Volume(ever, GRID.affine)
-    anatomy = fit_anatomy(_weighted_scans(visits.values(), models), models)
+    anatomy = fit_anatomy(_weighted_scans(list(visits.values()), models), models)
 
+    parcellation = parcellate(anatomy.probabilities, anatomy.to_template.forward, atlas)
     t1w = {n: m.in_patient_space(m.visit.t1w) for n, m in visits.items() if m.visit.t1w}
-    changes = measure_change(list(t1w.values()), anatomy.brain, lesions)
+    changes = measure_change(list(t1w.values()), anatomy.brain, lesions, parcellation.amounts)
     for name, change in zip(t1w, changes, strict=True):
         visits[name] = replace(visits[name], change=change)
 
@@ -127,7 +127,6 @@ def fit_patient(
     for name, mask, new in zip(scans, *reconcile(list(scans.values()), anatomy.brain), strict=True):
         visits[name] = replace(visits[name], lesions=mask, new_lesions=new)
 
-    parcellation = parcellate(anatomy.probabilities, anatomy.to_template.forward, atlas)
     for name, m in visits.items():
         quality = replace(
             m.quality,
@@ -171,9 +170,11 @@ def fingerprint(
         covered = _covered(m.in_patient_space(m.visit.t1w))
         voxel_ml = m.change.expansion().ravel() * (GRID.voxel_ml * scale)
         whole = amounts @ covered > MIN_REGION_COVERAGE * amounts.sum(axis=1)
-        volumes = np.where(whole, amounts @ voxel_ml, np.nan)
+        sharpened_ml = m.change.sharpening * amounts.sum(axis=1) * GRID.voxel_ml * scale
+        volumes = np.where(whole, amounts @ voxel_ml + sharpened_ml, np.nan)
         if np.average(covered, weights=brain) > MIN_BRAIN_COVERAGE:
-            brain_ml = float(brain @ voxel_ml)
+            fluid = [region.index for region in atlas.regions if region.fluid]
+            brain_ml = float(brain @ voxel_ml + np.delete(sharpened_ml, fluid).sum())
     lesion_ml = count = np.nan
     disconnection = np.full(amounts.shape[0], np.nan)
     # Lesions outside a short slab would look healed.

@@ -23,7 +23,8 @@ def tissue_probabilities(aligned: np.ndarray, priors: Volume, network: Network) 
     cells = logits(network.session(), image=network_image(aligned)[None], priors=context[None])[0]
     cells = cells.reshape(*priors.grid.shape, 2, 2, 2, len(Tissue)).transpose(0, 3, 1, 4, 2, 5, 6)
     # Logits stay within a few tens, so the exponential needs no shift.
-    odds = np.exp(np.minimum(cells, 80)).reshape(*GRID.shape, len(Tissue))
+    odds = cells.reshape(*GRID.shape, len(Tissue))
+    np.exp(np.minimum(odds, 80, out=odds), out=odds)
     odds /= (odds @ np.ones(len(Tissue), np.float32))[..., None]
     return odds
 

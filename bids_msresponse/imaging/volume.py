@@ -64,60 +64,90 @@ class Volume:
         return Volume(self.data, transform @ self.affine)
 
 
-@numba.njit(cache=True, nogil=True, inline="always")
+@numba.njit(cache=True, inline="always")
 def _interpolate(
-    data: np.ndarray, x: float, y: float, z: float, nearest: bool, out: np.ndarray
+    data: np.ndarray, shape: tuple, at: tuple, nearest: bool, out: np.ndarray, voxel: int
 ) -> None:
-    """Write the channels at one voxel position to `out`; leave it alone outside the image."""
-    nx, ny, nz, channels = data.shape
+    """Write the channels at a voxel position to `out`; leave it alone outside the image.
+
+    Arrays are flat and indices unsigned, which spares Numba its checks for negative ones.
+    """
+    (nx, ny, nz, channels), (x, y, z), index = shape, at, numba.uint64
     if not (-0.5 <= x <= nx - 0.5 and -0.5 <= y <= ny - 0.5 and -0.5 <= z <= nz - 0.5):
         return
     x, y, z = min(max(x, 0.0), nx - 1.0), min(max(y, 0.0), ny - 1.0), min(max(z, 0.0), nz - 1.0)
     if nearest:
+        first = ((int(x + 0.5) * ny + int(y + 0.5)) * nz + int(z + 0.5)) * channels
         for c in range(channels):
-            out[c] = data[int(x + 0.5), int(y + 0.5), int(z + 0.5), c]
+            out[index(voxel * channels + c)] = data[index(first + c)]
         return
     i, j, k = int(x), int(y), int(z)
-    p, q, r = min(i + 1, nx - 1), min(j + 1, ny - 1), min(k + 1, nz - 1)
-    a, b, w = x - i, y - j, z - k
+    first = ((i * ny + j) * nz + k) * channels
+    dx, dy, dz = (
+        (i < nx - 1) * ny * nz * channels,
+        (j < ny - 1) * nz * channels,
+        (k < nz - 1) * channels,
+    )
+    u, v, w = np.float32(x - i), np.float32(y - j), np.float32(z - k)
     for c in range(channels):
-        near = (1 - b) * ((1 - w) * data[i, j, k, c] + w * data[i, j, r, c]) + b * (
-            (1 - w) * data[i, q, k, c] + w * data[i, q, r, c]
-        )
-        far = (1 - b) * ((1 - w) * data[p, j, k, c] + w * data[p, j, r, c]) + b * (
-            (1 - w) * data[p, q, k, c] + w * data[p, q, r, c]
-        )
-        out[c] = (1 - a) * near + a * far
+        p = first + c
+        a, b = data[index(p)], data[index(p + dy)]
+        e, f = data[index(p + dx)], data[index(p + dx + dy)]
+        a += w * (data[index(p + dz)] - a)
+        b += w * (data[index(p + dy + dz)] - b)
+        e += w * (data[index(p + dx + dz)] - e)
+        f += w * (data[index(p + dx + dy + dz)] - f)
+        a, e = a + v * (b - a), e + v * (f - e)
+        out[index(voxel * channels + c)] = a + u * (e - a)
 
 
-@numba.njit(cache=True, nogil=True)
+@numba.njit(cache=True, inline="always")
+def _mapped(m: tuple, x: float, y: float, z: float) -> tuple[float, float, float]:
+    """By the affine whose first three rows are `m`."""
+    return (
+        m[0] * x + m[1] * y + m[2] * z + m[3],
+        m[4] * x + m[5] * y + m[6] * z + m[7],
+        m[8] * x + m[9] * y + m[10] * z + m[11],
+    )
+
+
+@numba.njit(cache=True, parallel=True)
 def _pull(
     data: np.ndarray,
-    m: np.ndarray,
+    shape: tuple,
+    grid: tuple,
+    to_world: tuple,
     shift: np.ndarray,
-    d: np.ndarray,
+    to_voxel: tuple,
     nearest: bool,
     out: np.ndarray,
 ) -> None:
-    """Fill `out` from `data` at ``m @ index + d @ shift[index]``."""
-    for i in range(out.shape[0]):
-        for j in range(out.shape[1]):
-            for k in range(out.shape[2]):
-                x = m[0, 0] * i + m[0, 1] * j + m[0, 2] * k + m[0, 3]
-                y = m[1, 0] * i + m[1, 1] * j + m[1, 2] * k + m[1, 3]
-                z = m[2, 0] * i + m[2, 1] * j + m[2, 2] * k + m[2, 3]
+    for i in numba.prange(grid[0]):
+        for j in range(grid[1]):
+            for k in range(grid[2]):
+                voxel = (numba.int64(i) * grid[1] + j) * grid[2] + k
+                x, y, z = _mapped(to_world, i, j, k)
                 if shift.size:
-                    u, v, w = shift[i, j, k, 0], shift[i, j, k, 1], shift[i, j, k, 2]
-                    x += d[0, 0] * u + d[0, 1] * v + d[0, 2] * w
-                    y += d[1, 0] * u + d[1, 1] * v + d[1, 2] * w
-                    z += d[2, 0] * u + d[2, 1] * v + d[2, 2] * w
-                _interpolate(data, x, y, z, nearest, out[i, j, k])
+                    x, y, z = (
+                        x + shift[3 * voxel],
+                        y + shift[3 * voxel + 1],
+                        z + shift[3 * voxel + 2],
+                    )
+                _interpolate(data, shape, _mapped(to_voxel, x, y, z), nearest, out, voxel)
 
 
-@numba.njit(cache=True, nogil=True)
-def _pull_points(data: np.ndarray, voxels: np.ndarray, out: np.ndarray) -> None:
-    for n in range(len(voxels)):
-        _interpolate(data, voxels[n, 0], voxels[n, 1], voxels[n, 2], False, out[n])
+@numba.njit(cache=True)
+def _pull_points(
+    data: np.ndarray, shape: tuple, points: np.ndarray, to_voxel: tuple, out: np.ndarray
+) -> None:
+    for n in range(len(points)):
+        _interpolate(
+            data, shape, _mapped(to_voxel, points[n, 0], points[n, 1], points[n, 2]), False, out, n
+        )
+
+
+def _rows(affine: np.ndarray) -> tuple:
+    return tuple(affine[:3].astype(float).ravel().tolist())
 
 
 def _channels(volume: Volume) -> np.ndarray:
@@ -134,10 +164,10 @@ def resample(
 ) -> Volume:
     """`volume` at the voxel centres of `grid`, each first displaced by `warp` (mm)."""
     data = _channels(volume)
-    to_voxel = np.linalg.inv(volume.affine)
-    shift = np.empty((0, 0, 0, 3), np.float32) if warp is None else resample(warp, grid).data
+    shift = np.empty(0, np.float32) if warp is None else resample(warp, grid).data.ravel()
     out = np.full((*grid.shape, data.shape[3]), fill, np.float32)
-    _pull(data, to_voxel @ grid.affine, shift, to_voxel, nearest, out)
+    to_world, to_voxel = _rows(grid.affine), _rows(np.linalg.inv(volume.affine))
+    _pull(data.ravel(), data.shape, out.shape[:3], to_world, shift, to_voxel, nearest, out.ravel())
     out = out.reshape(*grid.shape, *volume.data.shape[3:])
     return Volume(out.astype(volume.data.dtype) if nearest else out, grid.affine)
 
@@ -146,8 +176,8 @@ def sample(volume: Volume, points: np.ndarray, fill: float = 0.0) -> np.ndarray:
     """Trilinear values at (n, 3) world positions."""
     data = _channels(volume)
     out = np.full((len(points), data.shape[3]), fill, np.float32)
-    voxels = np.ascontiguousarray(apply_affine(np.linalg.inv(volume.affine), points), np.float64)
-    _pull_points(data, voxels, out)
+    points, to_voxel = np.ascontiguousarray(points, float), _rows(np.linalg.inv(volume.affine))
+    _pull_points(data.ravel(), data.shape, points, to_voxel, out.ravel())
     return out.reshape(len(points), *volume.data.shape[3:])
 
 

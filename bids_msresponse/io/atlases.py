@@ -157,7 +157,7 @@ def load_atlas(files: AtlasFiles | None) -> Atlas:
         raise InputError(
             f"{files.image.name} is not a label image. Use whole numbers up to {MAX_LABEL}."
         )
-    warp = space.to_default and space.to_default.backward
+    warp = space.to_default.backward if space.to_default else None
     labels = resample(image, GRID, warp, nearest=True).data.round()
     labels = np.where(np.isin(labels, list(names)), labels, 0).astype(np.uint16)
     tissue = resources.template_tissue()

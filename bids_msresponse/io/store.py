@@ -6,7 +6,6 @@ owner (a patient, or the group level) wrote: only listed files are ever deleted.
 
 import hashlib
 import json
-import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -99,5 +98,5 @@ class Store:
                     (self.out / parent).rmdir()
         for name in sorted(new, key=lambda name: name == seal):
             (self.out / name).parent.mkdir(parents=True, exist_ok=True)
-            os.replace(staged / name, self.out / name)
+            (staged / name).replace(self.out / name)
         self.save(replace(record, files=new))

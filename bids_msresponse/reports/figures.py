@@ -189,7 +189,9 @@ def trials(table: pd.DataFrame) -> Figure:
     )
     figure = Figure((11, 3.4))
     *panels, odds = figure.subplots(1, len(designs) + 1)
-    curves = [(axes, "power", *design) for axes, design in zip(panels, designs, strict=True)]
+    curves: list[tuple] = [
+        (axes, "power", *design) for axes, design in zip(panels, designs, strict=True)
+    ]
     for axes, value, title, rows in [*curves, (odds, "odds_ratio", "Odds ratio", designs[0][1])]:
         for style, (name, curve) in zip(LINES, rows.groupby("model", sort=False), strict=False):
             (line,) = axes.plot(curve["patients"], curve[value], style, label=name)

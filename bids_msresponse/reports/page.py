@@ -8,6 +8,7 @@ from functools import cache
 import jinja2
 import matplotlib
 import pandas as pd
+from cycler import cycler
 from matplotlib.figure import Figure
 
 from bids_msresponse import __version__
@@ -26,7 +27,7 @@ PALETTE = (BLUE, VERMILION, GREEN, PURPLE, ORANGE, SKY, "#000000")
 STYLE = {
     "axes.spines.top": False,
     "axes.spines.right": False,
-    "axes.prop_cycle": matplotlib.cycler(color=PALETTE),
+    "axes.prop_cycle": cycler(color=PALETTE),
     "axes.titlesize": 10,
     "figure.constrained_layout.use": True,
     "font.size": 9,

@@ -58,8 +58,8 @@ def _schedule(s: Scenario, kind: int, rng: np.random.Generator) -> np.ndarray:
         length = years * rng.uniform(0.5, 1.5)
         return np.sort([0.05, length, *rng.uniform(0.1, length, rng.poisson(1.2))])
 
-    before = -period(s.pre_years)[::-1] if kind in (0, 1) else []
-    after = period(s.post_years) if kind in (0, 2) else []
+    before = -period(s.pre_years)[::-1] if kind in (0, 1) else np.empty(0)
+    after = period(s.post_years) if kind in (0, 2) else np.empty(0)
     return np.concatenate([before, after]) if kind < 3 else rng.uniform(-1, 3, 1)
 
 

@@ -145,8 +145,8 @@ def roc_curve(scores: np.ndarray, test: np.ndarray, label: np.ndarray) -> dict[s
         treated, untreated = score[rows & label], score[rows & ~label]
         if len(treated) and len(untreated):
             cuts = np.unique(score[rows])[::-1, None]
-            steps = (np.append(0, (x >= cuts).mean(axis=1)) for x in (untreated, treated))
-            curves.append(np.interp(rates, *steps))
+            false, true = (np.append(0, (x >= cuts).mean(axis=1)) for x in (untreated, treated))
+            curves.append(np.interp(rates, false, true))
     mean, margin = np.mean(curves, axis=0), Z95 * np.std(curves, axis=0) / np.sqrt(len(curves))
     return {
         "false_positive_rate": rates,

@@ -16,9 +16,11 @@ UNROLLED_WORDS = 2
 ONE = np.uint64(1)
 
 
-@intrinsic
-def _bits(context: Any, word: Any) -> Any:
+def _count_bits(context: Any, word: Any) -> Any:
     return numba.int64(numba.uint64), lambda _, builder, __, args: builder.ctpop(args[0])
+
+
+_bits: Any = intrinsic(_count_bits)
 
 
 @numba.njit(cache=True, nogil=True, inline="always")
@@ -30,7 +32,7 @@ def _next(state: np.uint64) -> np.uint64:
 
 
 @numba.njit(cache=True, nogil=True, inline="always")
-def _below(random: np.uint64, count: int) -> int:
+def _below(random: np.uint64, count: int) -> np.signedinteger:
     """A number in [0, count) from the low 24 bits."""
     return (numba.int64(random & np.uint64(0xFFFFFF)) * count) >> 24
 

@@ -28,7 +28,7 @@ def summing(group: np.ndarray, groups: int) -> sparse.csr_array:
     return sparse.csr_array((np.ones(len(rows)), (group[rows], rows)), (groups, len(group)))
 
 
-def ratio(numerator: np.ndarray, denominator: np.ndarray) -> np.ndarray:
+def ratio(numerator: np.ndarray, denominator: np.ndarray | np.floating) -> np.ndarray:
     """The quotient, and 0 where there is nothing to divide by."""
     return numerator * np.divide(
         1.0, denominator, out=np.zeros(np.shape(denominator)), where=denominator > 1e-12

@@ -19,7 +19,7 @@ from nipype import Node
 
 from bids_msresponse.errors import InputError
 from bids_msresponse.io.store import PRIVATE
-from bids_msresponse.workflows.graph import Result, Step, new_workflow, process_patient
+from bids_msresponse.workflows.graph import Result, Step, new_workflow, on_end, process_patient
 from bids_msresponse.workflows.plan import Job
 
 # Measured by benchmarks/speed.py, with a margin.
@@ -118,14 +118,7 @@ def run_on_slurm(
         nodes[node.name] = job
     refusal = ""
     try:
-        workflow.run(
-            "SLURM",
-            {
-                "status_callback": lambda node, status: (
-                    status == "end" and stepping(nodes[node.name])
-                )
-            },
-        )
+        workflow.run("SLURM", on_end(lambda name: stepping(nodes[name])))
     except RuntimeError as error:  # A job that died leaves no result, which is reported below.
         refusal = str(error).strip().splitlines()[-1]
     paths = {job: folder / "patients" / name / "result.pickle" for name, job in nodes.items()}

@@ -33,7 +33,7 @@ def export_visit(
     to_patient = np.linalg.inv(m.patient_to_visit)
     to_mean, from_template = m.to_mean_anatomy(), m.from_template(anatomy)
     to_template = compose(resample(to_mean, from_template.grid), anatomy.to_template.forward)
-    to_default = space.to_default and space.to_default.forward
+    to_default = space.to_default.forward if space.to_default else None
     if space.to_default:
         from_template = compose(space.to_default.forward, from_template)
         to_template = compose(to_template, space.to_default.backward)

@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numba
 from nipype import Merge, Node, Workflow
 from nipype.interfaces.base import (
     BaseInterfaceInputSpec,
@@ -68,6 +69,11 @@ def new_workflow(name: str, folder: Path) -> Workflow:
     return workflow
 
 
+def on_end(tell: Callable[[str], None]) -> dict:
+    """Plugin arguments that pass on the name of each node that ends."""
+    return {"status_callback": lambda node, status: tell(node.name) if status == "end" else None}
+
+
 def _build(job: Job, digests: dict[str, list], work: Path, staged: Path) -> Workflow:
     workflow, gather = new_workflow("patient", work), Node(Merge(len(job.visits)), "gather")
     for number, visit in enumerate(job.visits, 1):
@@ -88,7 +94,13 @@ def _build(job: Job, digests: dict[str, list], work: Path, staged: Path) -> Work
 
 
 def _process(job: Job, stepping: Callable[[], None]) -> Result:
+    numba.set_num_threads(min(job.threads, numba.get_num_threads()))
     store = job.store
+
+    def count_step(node: str) -> None:
+        if node != "gather":
+            stepping()
+
     with store.lock():
         digests = job.digests()
         if store.holds(key := job.key(digests)):
@@ -100,12 +112,7 @@ def _process(job: Job, stepping: Callable[[], None]) -> Result:
             else store.work
         )
         with store.staging() as staged:
-            on_status = {
-                "status_callback": lambda node, status: (
-                    status == "end" and node.name != "gather" and stepping()
-                )
-            }
-            _build(job, digests, work, staged).run("Linear", on_status)
+            _build(job, digests, work, staged).run("Linear", on_end(count_step))
             failures = pickle.loads((work / "patient" / "together" / "result.pickle").read_bytes())
             scans = {
                 v.session or "": [p.relative_to(job.dataset).as_posix() for p in v.scans.values()]

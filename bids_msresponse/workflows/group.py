@@ -1,7 +1,7 @@
 """The group level: gather, analyse, and replace the `group` folder."""
 
 import argparse
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 
 import pandas as pd
@@ -74,7 +74,7 @@ def run_group(args: argparse.Namespace) -> int:
         )
     found = _gather(args)
     chosen = {f.name: getattr(args, f.name) for f in fields(Analysis)}
-    settings = Analysis(**chosen | {"n_cpus": _threads(args, len(found.table))})
+    settings = replace(Analysis(**chosen), n_cpus=_threads(args, len(found.table)))
     if args.dry_run:
         results = preview(found.table, settings)
     else:

@@ -61,7 +61,7 @@ def _own_lesions(files: VisitFiles, path: Path, visit: Visit, models: Models) ->
 def examine_visit(files: VisitFiles, threads: int) -> Outcome:
     models = resources.models(threads)
     try:
-        t1w, flair = (path and read_volume(path) for path in (files.t1w, files.flair))
+        t1w, flair = (read_volume(path) if path else None for path in (files.t1w, files.flair))
         visit = prepare_visit(t1w, flair, models.template)
         quality = scan_quality(visit, models)
         if files.lesions:
@@ -75,7 +75,7 @@ def examine_visit(files: VisitFiles, threads: int) -> Outcome:
 
 
 def _geometry(files: VisitFiles) -> dict[str, float]:
-    columns = {}
+    columns: dict[str, float] = {}
     for kind, path in files.scans.items():
         grid = read_grid(path)
         columns |= {

@@ -54,7 +54,9 @@ def select_forward(
 ) -> Selection:
     """Add the candidate with the best mean AUC until none improves it."""
     chosen: list[int] = []
-    steps, alone, tried = [], {}, 0
+    steps: list[np.ndarray] = []
+    alone: dict[int, np.ndarray] = {}
+    tried = 0
     while left := [c for c in candidates if c not in chosen]:
         aucs = in_threads(
             lambda c: task.split_aucs(task.scores([*chosen, c])),
