@@ -32,7 +32,7 @@ def allowed_memory_mb() -> int:
 
 
 def confine_libraries(out: Path | None) -> None:
-    """Before they are imported: one thread each, no phoning home, and caches that can be written."""
+    """Before they are imported: one thread each, no phoning home, and writable caches."""
     os.environ.update(dict.fromkeys((*THREAD_VARIABLES, "NIPYPE_NO_ET", "NO_ET"), "1"))
     os.environ.setdefault("OMP_WAIT_POLICY", "passive")
     if not os.access(Path.home(), os.W_OK):

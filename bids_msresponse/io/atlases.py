@@ -96,7 +96,8 @@ def atlas_files(atlas: str) -> AtlasFiles | None:
         table = next(filter(Path.exists, tables), None)
         if not image.exists() or table is None:
             raise InputError(
-                f"--atlas needs {image} and {tables[0].name} beside it, with index and name columns."
+                f"--atlas needs {image} and {tables[0].name} beside it, with index and name "
+                "columns."
             )
         return AtlasFiles(
             re.sub(r"[^A-Za-z0-9]", "", entities(image).get("atlas", stem.removesuffix("_dseg"))),

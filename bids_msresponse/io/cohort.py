@@ -62,6 +62,7 @@ MAKERS = {
     "canon|toshiba": "Canon",
     "hitachi|fujifilm": "Hitachi",
 }
+TOTALS = ("total", "totals", "grand total", "sum", "mean", "average")
 NO_AGENT = ("no", "n", "none", "false", "0", "0.0")
 LIKE_A_DATE = r"(?:19|20)\d\d\D?[01]\d\D?[0-3]\d|[0-3]\d\D?[0-3]\d\D?(?:19|20)\d\d"
 
@@ -143,6 +144,8 @@ def _check(table: pd.DataFrame, source: str) -> None:
 
 def as_cohort(table: pd.DataFrame, source: str, site: str = DEFAULT_SITE) -> pd.DataFrame:
     """Only the known columns, in one spelling, with a site and a session on every row."""
+    if table.empty:
+        raise InputError(f"{source} has no rows. Check that it is the right file.")
     if "years_from_treatment" not in table:
         raise InputError(f"{source} has no years_from_treatment column. Add one.")
     measures = [c for c in table.columns if is_measure(c) and c not in NUMBERS]
@@ -153,6 +156,9 @@ def as_cohort(table: pd.DataFrame, source: str, site: str = DEFAULT_SITE) -> pd.
     table = table.reindex(columns=table.columns.union(VISIT, sort=False)).astype(
         dict.fromkeys(VISIT, str)
     )
+    totals = table["participant_id"].str.casefold().str.rstrip(":").isin(TOTALS)
+    table = table[~totals & table.drop(columns="participant_id").notna().any(axis=1)]
+    table["site"] = table["site"].groupby(table["site"].str.casefold()).transform("min")
     # Spreadsheets often hold a patient's site and arm on the first row only.
     if table.groupby("participant_id")["site"].nunique().max() == 1:
         table["site"] = table["site"].fillna(
@@ -216,7 +222,8 @@ def _refuse_repeats(pooled: pd.DataFrame) -> None:
             row = again.idxmax()
             raise InputError(
                 f"{' '.join(pooled.loc[row, VISIT[1:]])} of {row[0]} is also in "
-                f"{sources.transform('first')[row]} ({again.sum()} visits are). Give each visit once; "
+                f"{sources.transform('first')[row]} ({again.sum()} visits are). Give each visit "
+                "once; "
                 "if these are different people, give the tables different sites."
             )
 
@@ -234,14 +241,16 @@ def pool(tables: dict[str, pd.DataFrame]) -> pd.DataFrame:
     for name, table in others:
         if made_with(table) != made_with(reference):
             raise InputError(
-                f"{name} ({made_with(table) or 'no settings stated'}) cannot be pooled with {first} "
+                f"{name} ({made_with(table) or 'no settings stated'}) cannot be pooled with "
+                f"{first} "
                 f"({made_with(reference) or 'no settings stated'}). Process both with the same "
                 "atlas, disconnection rule and format version."
             )
         differing = list(filter(is_measure, table.columns.symmetric_difference(reference.columns)))
         if differing and not made_with(table):
             raise InputError(
-                f"Only one of {first} and {name} has {differing[0]}. Pooled tables need the same measures."
+                f"Only one of {first} and {name} has {differing[0]}. Pooled tables need the same "
+                "measures."
             )
     pooled = pd.concat(tables)
     if others:

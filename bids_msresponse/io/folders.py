@@ -50,7 +50,8 @@ def check_destination(folder: Path, dataset: Path | None, *, work: bool = False)
         and not folder.is_relative_to(dataset / "derivatives")
     ):
         raise InputError(
-            f"{folder} is inside the dataset. Use {dataset / 'derivatives' / NAME} or a folder outside it."
+            f"{folder} is inside the dataset. Use {dataset / 'derivatives' / NAME} or a folder "
+            "outside it."
         )
     if not work and _description(folder) and not is_output(folder):
         raise InputError(f"{folder} holds another dataset. Give {NAME} a folder of its own.")

@@ -110,7 +110,7 @@ def gather(source: Path, out: Path, site: str = cohort.DEFAULT_SITE) -> Gathered
 
 
 def _covers(analysed: Path, fingerprints: pd.DataFrame) -> bool:
-    """Whether a group run saw just these fingerprints: each row is in its table, or listed as left out."""
+    """Whether a group run saw just these fingerprints: each is in its table or listed as out."""
     rows = cohort.read_cohort(analysed)
     left_out = analysed.with_name("left_out.tsv")
     listed = (
@@ -155,7 +155,8 @@ def with_exclusions(table: pd.DataFrame, path: Path) -> pd.DataFrame:
             rows &= table["site"] == site
         if not rows.any():
             raise InputError(
-                f"{path.name}, line {line}: the cohort has no such visit of {participant}. Check its labels."
+                f"{path.name}, line {line}: the cohort has no such visit of {participant}. Check "
+                "its labels."
             )
         if table.loc[rows, "site"].nunique() > 1:
             raise InputError(

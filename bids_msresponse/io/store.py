@@ -85,7 +85,7 @@ class Store:
             shutil.rmtree(folder, ignore_errors=True)
 
     def publish(self, staged: Path, record: Record, seal: str) -> None:
-        """Move `staged` into place. `seal` goes first and comes last: with it, the rest is whole."""
+        """Move `staged` into place. `seal` goes first and comes last: with it, all is whole."""
         new = sorted(
             path.relative_to(staged).as_posix() for path in staged.rglob("*") if path.is_file()
         )

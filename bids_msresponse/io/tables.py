@@ -74,7 +74,7 @@ def _find_header(path: Path, key: str) -> tuple[io.StringIO, str, list[str], int
 
 
 def read_table(path: Path, key: str, is_number: Callable[[str], bool]) -> pd.DataFrame:
-    """The table under the header that names `key`, indexed by line number. Other columns are text."""
+    """The table under the header that names `key`, as text and numbers, by line number."""
     try:
         stream, separator, names, line = _find_header(path, key)
         labels = [name or f"unnamed_{k}" for k, name in enumerate(names)]

@@ -95,6 +95,7 @@ def _trajectories(table: pd.DataFrame) -> str | None:
             axes.plot(x, table[column], "o-")
             axes.set(title=title, xlabel="Years from treatment" if timed else "Visit")
             axes.ticklabel_format(useOffset=False)
+            axes.locator_params("x", integer=True)
             if timed:
                 axes.axvline(0, color="black", linewidth=1)
             for k in np.flatnonzero(acquisition[1:] != acquisition[:-1]):

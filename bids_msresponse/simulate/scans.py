@@ -79,7 +79,7 @@ class Phantom:
     def scanned(
         self, warp: Volume, lesions: np.ndarray, spacing_mm: np.ndarray, rng: np.random.Generator
     ) -> tuple[Volume, Volume, Volume]:
-        """T1w, FLAIR and the lesion mask of one visit, with its own head position, bias and noise."""
+        """T1w, FLAIR and lesion mask of one visit, with its own head position, bias and noise."""
         share = smooth(self.tissue.holding(lesions), 0.5).data
         layers = [
             s.data + share * (level - s.data)

@@ -245,7 +245,8 @@ def preview(table: pd.DataFrame, settings: Analysis) -> Results:
     if study:
         untreated, treated = np.bincount(study.periods.label, minlength=2)
         start.summary["reason"] = (
-            f"There are {untreated} untreated (pre or control) and {treated} treated (post) slopes. "
+            f"There are {untreated} untreated (pre or control) and {treated} treated (post) "
+            "slopes. "
             f"The {settings.protocol} protocol would give a verdict."
         )
     return start
@@ -291,7 +292,10 @@ def score(table: pd.DataFrame, model: Model, settings: Analysis) -> Results:
         "patients": scores.groupby(PATIENT_KEY).ngroups,
         "visits": len(kept),
         "verdict": "withheld",
-        "reason": f"Patients were scored with a saved model, which tests nothing.{caution} {RESEARCH_ONLY}",
+        "reason": (
+            f"Patients were scored with a saved model, which tests nothing.{caution} "
+            f"{RESEARCH_ONLY}"
+        ),
         "primary": None,
         "models": [],
     }

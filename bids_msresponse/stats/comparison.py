@@ -63,7 +63,7 @@ def linear_scores(
 def primary_scores(
     study: Study, held_out: np.ndarray, slopes: np.ndarray | None = None
 ) -> np.ndarray:
-    """The primary model's score for every period, having learned without the `held_out` patients."""
+    """The primary model's score for every period, learned without the `held_out` patients."""
     sample, sets = Sample(study.periods, study.slopes), {"joint": study.sets["joint"]}
     if slopes is None:
         slopes = study.slopes.learned_from(~held_out)

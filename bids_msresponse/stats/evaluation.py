@@ -20,7 +20,7 @@ CROSS_VALIDATION_INFLATION = 2.0
 def held_out_patients(
     periods: Periods, patients: int, splits: int, rng: np.random.Generator, folds: int = FOLDS
 ) -> np.ndarray:
-    """(split, patient) test sets. Each `folds` in a row share out every site and kind of patient."""
+    """(split, patient) test sets. Each `folds` in a row share out every site and class."""
     rows = np.bincount(periods.patient, minlength=patients)
     kind = np.round(
         2
@@ -54,7 +54,7 @@ def _pairs(
 
 @dataclass(frozen=True, eq=False)
 class Performance:
-    """How a model ranked treated above untreated test periods of other patients at the same site."""
+    """How treated test periods ranked against untreated ones of other patients at their site."""
 
     periods: Periods
     won: np.ndarray
@@ -106,7 +106,7 @@ class Performance:
 
 
 def mean_interval(values: np.ndarray) -> tuple[float, float, float]:
-    """The mean over splits and its 95% interval, as in the paper. It describes splits, not patients."""
+    """The paper's mean over splits and its 95% interval, which says nothing of new patients."""
     splits = pd.Series(values, dtype=float)
     mean, margin = splits.mean(), Z95 * splits.sem()
     return mean, mean - margin, mean + margin
@@ -121,7 +121,7 @@ def out_of_fold(scores: np.ndarray, test: np.ndarray) -> np.ndarray:
 def classification(
     scores: np.ndarray, test: np.ndarray, label: np.ndarray
 ) -> dict[str, np.ndarray]:
-    """Each split's figures when a score above 0 means treated; splits with one class are dropped."""
+    """Each split's figures when a score above 0 means treated; one-class splits are dropped."""
     called = scores > 1e-9
     counts = np.array(
         [(test & (called == c) & (label == t)).sum(axis=1) for c in (1, 0) for t in (1, 0)], float

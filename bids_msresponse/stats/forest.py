@@ -1,7 +1,8 @@
 """The paper's extremely randomised trees (100 trees, Gini, √features, balanced), on bit sets.
 
 Trajectories take five values, so a node's rows are a few machine words and a split is a mask and a
-bit count. Only nodes that hold a test row are grown: the others cannot change a prediction.
+bit count. Only nodes that hold a test row are grown: the others cannot change a prediction. Each
+node draws from its own random stream, so which nodes are grown changes none of them.
 """
 
 from typing import Any
@@ -14,6 +15,7 @@ TREES = 100
 CUTS = 4  # Between the values -2 to 2.
 UNROLLED_WORDS = 2
 ONE = np.uint64(1)
+SCRAMBLE = np.uint64(0x9E3779B97F4A7C15)  # Odd, so it takes no random state to 0.
 
 
 def _count_bits(context: Any, word: Any) -> Any:
@@ -75,22 +77,25 @@ def _forest(
     depth = min(len(train), CUTS * count) + 2
     node, probe = np.empty((depth, words), np.uint64), np.empty((depth, probes), np.uint64)
     sizes, votes = np.empty((depth, 2), np.int64), np.zeros(len(test))
+    states, picks, root = np.empty(depth, np.uint64), np.empty(count, np.int64), state
     for _ in range(TREES):
+        root = _next(root)
+        states[0] = root * SCRAMBLE
         for w in range(words):
             node[0, w] = everyone[w]
         for w in range(probes):
             probe[0, w] = every_probe[w]
         sizes[0, 0], sizes[0, 1], top = len(train), positives, 0
         while top >= 0:
-            size, good = sizes[top, 0], sizes[top, 1]
+            size, good, state = sizes[top, 0], sizes[top, 1], states[top]
             best, feature, cut, upper, upper_good = -1.0, -1, 0, 0, 0
-            drawn = count if good in (0, size) else 0
+            drawn, usable = 0, 0 if good in (0, size) else count
             # As in scikit-learn, constant features use up tries, but one usable feature is found.
-            while drawn < count and (drawn < tries or feature < 0):
+            while drawn < usable and (drawn < tries or feature < 0):
                 state = _next(state)
                 pick = drawn + _below(state, count - drawn)
                 f = order[pick]
-                order[pick], order[drawn] = order[drawn], f
+                order[pick], picks[drawn] = order[drawn], pick
                 drawn += 1
                 lowest = highest = 0
                 for c in range(CUTS):
@@ -114,6 +119,8 @@ def _forest(
                 )
                 if purity > best:
                     best, feature, cut, upper, upper_good = purity, f, c, n, g
+            for k in range(drawn):
+                order[picks[k]] = picks[k]
             if feature < 0:
                 if good:
                     share = weight * good / (weight * good + size - good)
@@ -124,7 +131,7 @@ def _forest(
                             left &= left - ONE
                 top -= 1
                 continue
-            # The lower child replaces this node and the upper goes above it, if test rows get there.
+            # The lower child replaces this node and the upper goes above, if they can get votes.
             any_lower = any_upper = np.uint64(0)
             for w in range(probes):
                 any_lower |= probe[top, w] & ~probe_above[feature, cut, w]
@@ -141,6 +148,8 @@ def _forest(
                 probe[to, w] = rows & probe_above[feature, cut, w]
             sizes[top, 0], sizes[top, 1] = size - upper, good - upper_good
             sizes[to, 0], sizes[to, 1] = upper, upper_good
+            states[top] = state
+            states[to] = state * SCRAMBLE
             top = to - (any_upper == 0 or upper_good == 0)
     return votes / TREES
 

@@ -46,7 +46,7 @@ def clipped(
 def _unexplained(
     values: np.ndarray, site: np.ndarray, steps: np.ndarray, weight: np.ndarray
 ) -> tuple[np.ndarray, float]:
-    """What a period's site and changes of acquisition do not predict, and its degrees of freedom."""
+    """What site and changes of acquisition do not predict, and its degrees of freedom."""
     design = np.column_stack([np.ones(len(site)), steps])
     left, freedom = values.copy(), float(len(site))
     edges = np.flatnonzero(np.diff(site, prepend=-1, append=-1))

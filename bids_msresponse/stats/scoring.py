@@ -126,7 +126,7 @@ def _period_slopes(
 def describe_scores(
     model: Model, rows: pd.DataFrame, score: np.ndarray, precision: np.ndarray, parts: np.ndarray
 ) -> pd.DataFrame:
-    """`rows` with limits, centiles among the reference patients and the measures that drive them."""
+    """`rows` with limits, centiles among the reference patients and the leading measures."""
     spread = max(sd for _, sd in model.reference.values()) or 1.0
     error = model.visit_noise / np.sqrt(np.maximum(precision, 1e-30))
     # Visits close in time are only imprecise; an unknown scanner's offset can be anything.

@@ -124,8 +124,8 @@ def estimate_endpoint(study: Study, columns: np.ndarray) -> Endpoint:
     )
 
 
-def _schedules(study: Study, design: str, visits: tuple[float, ...] | None) -> np.ndarray:
-    """(patient, 2): information and spare degrees of freedom, for the given or the cohort's visits."""
+def schedules_for(study: Study, design: str, visits: tuple[float, ...] | None) -> np.ndarray:
+    """(patient, 2): information and spare degrees of freedom, for these or the cohort's visits."""
     patient, years = study.series.patient, study.series.years
     if visits is not None:
         years = np.array(visits, float)
@@ -228,7 +228,7 @@ def size_trials(
     endpoints = {
         model: estimate_endpoint(study, study.sets[name]) for model, name in models.items()
     }
-    schedules = {design: _schedules(study, design, settings.trial_visits) for design in DESIGNS}
+    schedules = {design: schedules_for(study, design, settings.trial_visits) for design in DESIGNS}
     cases = [(design, model) for design in DESIGNS if len(schedules[design]) for model in models]
     alpha = settings.trial_alpha
 

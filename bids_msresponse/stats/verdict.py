@@ -66,7 +66,8 @@ def why_withheld(study: Study) -> str | None:
     before_after, missing = study.series.treated is None, patients_needed(study)
     if missing and before_after:
         return (
-            f"A verdict needs {MIN_PATIENTS} patients with three or more visits that span the start "
+            f"A verdict needs {MIN_PATIENTS} patients with three or more visits that span the "
+            "start "
             f"of treatment. This cohort has {MIN_PATIENTS - missing}: it needs {missing} more."
         )
     if missing:

@@ -14,7 +14,8 @@ LOG_EVERY_SECONDS = 10
 
 
 def say(text: str) -> None:
-    print(text, flush=True)
+    encoding = sys.stdout.encoding or "utf-8"  # A cluster's locale may lack a label's letters.
+    print(text.encode(encoding, "replace").decode(encoding), flush=True)
 
 
 def warn(text: str) -> None:

@@ -77,7 +77,10 @@ def run_locally(
                 try:
                     message = pipe.recv()
                 except EOFError:
-                    why = f"Its process was killed, probably for memory. It needs about {memory_mb(job)} MB (--mem-mb)."
+                    why = (
+                        "Its process was killed, probably for memory. It needs about "
+                        f"{memory_mb(job)} MB (--mem-mb)."
+                    )
                     message = Result({job.participant: why})
                 if message is None:
                     stepping(job)
@@ -96,7 +99,7 @@ def run_locally(
 def run_on_slurm(
     jobs: list[Job], sbatch_args: str, stepping: Callable[[Job], None]
 ) -> Iterator[tuple[Job, Result]]:
-    """One job per patient, through nipype's plugin. The output folder must be shared with the nodes."""
+    """One job per patient, through nipype's plugin. The nodes must see the output folder."""
     if not which("sbatch"):
         raise InputError(
             "--executor slurm needs sbatch. Run it on a submit host, outside a container."
@@ -125,7 +128,9 @@ def run_on_slurm(
     for job, path in paths.items():
         lost = Result(
             {
-                job.participant: f"Its SLURM job gave no result ({refusal}). See the logs in {folder}."
+                job.participant: (
+                    f"Its SLURM job gave no result ({refusal}). See the logs in {folder}."
+                )
             }
         )
         yield job, pickle.loads(path.read_bytes()) if path.exists() else lost

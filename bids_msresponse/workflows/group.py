@@ -97,7 +97,8 @@ def run_group(args: argparse.Namespace) -> int:
         say("SYNTHETIC DATA: these results describe no real patient.")
     summary = results.summary
     say(
-        f"{summary['patients']} patients, {summary['visits']} visits, {summary['design']} design; {len(left_out)} patients or visits left out."
+        f"{summary['patients']} patients, {summary['visits']} visits, {summary['design']} "
+        f"design; {len(left_out)} patients or visits left out."
     )
     if args.dry_run:
         say(summary["reason"])

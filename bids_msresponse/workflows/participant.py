@@ -26,9 +26,8 @@ def _show(plan: Plan, args: argparse.Namespace) -> None:
             used = [
                 p.name if p else f"no {k}" for k, p in (("T1w", visit.t1w), ("FLAIR", visit.flair))
             ]
-            say(
-                f"{visit.name} ({when}): {', '.join(used + ([visit.lesions.name] if visit.lesions else []))}"
-            )
+            used += [visit.lesions.name] if visit.lesions else []
+            say(f"{visit.name} ({when}): {', '.join(used)}")
     untimed = sum(job.clinical["years_from_treatment"].isna().sum() for job in plan.jobs)
     todo = [job for job in plan.jobs if not job.is_current()]
     minutes = (
@@ -38,7 +37,8 @@ def _show(plan: Plan, args: argparse.Namespace) -> None:
         / workers(todo, args.n_cpus, args.mem_mb)
     )
     say(
-        f"{len(plan.jobs)} patients, {sum(len(job.visits) for job in plan.jobs)} visits, {untimed} without timing."
+        f"{len(plan.jobs)} patients, {sum(len(job.visits) for job in plan.jobs)} visits, "
+        f"{untimed} without timing."
     )
     say(f"{slopes['pre']} patients will have a pre slope and {slopes['post']} a post slope.")
     say(f"{len(todo)} patients to process: about {minutes:.0f} minutes on {args.n_cpus} cores.")
@@ -66,7 +66,8 @@ def _run(jobs: list[Job], args: argparse.Namespace) -> list[Result]:
         for job, result in finished:
             results.append(result)
             say(
-                f"{job.participant} {'has failures' if result.failures else 'is done'} ({len(results)} of {len(jobs)})."
+                f"{job.participant} {'has failures' if result.failures else 'is done'} "
+                f"({len(results)} of {len(jobs)})."
             )
     return results
 

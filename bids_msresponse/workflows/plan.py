@@ -139,7 +139,8 @@ def make_plan(args: argparse.Namespace) -> Plan:
             atlases.read_tractogram(path, lazily=True)
     if args.lesion_masks and not any(args.lesion_masks.glob("sub-*/**/*_label-L_*mask.nii*")):
         plan.fatal.append(
-            f"{args.lesion_masks} has no sub-*/[ses-*/]anat/*_label-L_mask.nii.gz. Check the folder."
+            f"{args.lesion_masks} has no sub-*/[ses-*/]anat/*_label-L_mask.nii.gz. Check the "
+            "folder."
         )
     found: dict[str, list[VisitFiles]] = {}
     with _noting(plan.fatal):

@@ -1,0 +1,194 @@
+"""Time and memory of whole commands, beside scikit-learn and SAMSEG. Run it on an idle machine."""
+
+import shutil
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import nibabel as nib
+import numpy as np
+from joblib import Parallel, delayed
+from sklearn.ensemble import ExtraTreesClassifier
+from sklearn.metrics import roc_auc_score
+from sklearn.svm import SVC
+
+from benchmarks.accuracy import dice, folders
+from benchmarks.common import COMMAND, pooled_cohort, report, run_parts, timed
+from bids_msresponse.imaging.volume import resample
+from bids_msresponse.io.cohort import read_cohort
+from bids_msresponse.io.images import read_volume, write_volume
+from bids_msresponse.parallel import silent
+from bids_msresponse.settings import Analysis
+from bids_msresponse.simulate.cohort import Scenario
+from bids_msresponse.stats.paper.protocol import Protocol
+from bids_msresponse.stats.series import in_order
+from bids_msresponse.stats.study import Study
+
+CORES = 2
+CLINIC = Scenario(effect=0.5, upgrades=0.5, pre_years=1.2, post_years=4)
+SAMSEG_OPTIONS = "--pallidum-separate --lesion --do-not-use-shape-model --lesion-mask-pattern 0 1"
+SAMSEG_LESION = 99
+SAMPLED_FITS = 150
+
+
+def fresh(args, name):
+    shutil.rmtree(args.work / name, ignore_errors=True)
+    args.work.mkdir(parents=True, exist_ok=True)
+    return args.work / name
+
+
+def group_run(args, label, sites, *flags):
+    out = fresh(args, "group")
+    table = args.work / "synthetic.tsv"
+    pooled_cohort(sites, 7).round(5).to_csv(table, sep="\t", index=False)
+    seconds, mb = timed([*COMMAND, table, out, "group", "--n-cpus", CORES, *flags])
+    report(label, seconds=seconds, mb=mb)
+
+
+def group(args):
+    """the group level on synthetic cohorts"""
+    for patients in (124, 1240):
+        sites = [replace(CLINIC, patients=patients)]
+        group_run(args, f"{patients} patients, --primary-only", sites, "--primary-only")
+        group_run(args, f"{patients} patients", sites)
+
+
+def pooled(args):
+    """50 sites and 12,400 patients"""
+    group_run(args, "--primary-only", [replace(CLINIC, patients=248)] * 50, "--primary-only")
+
+
+def _plain_fit(classifier, x, y, test):
+    if classifier == "svm":
+        model = SVC(C=10, gamma="auto", class_weight="balanced").fit(x[~test], y[~test])
+        return roc_auc_score(y[test], model.decision_function(x[test]))
+    model = ExtraTreesClassifier(100, class_weight="balanced").fit(x[~test], y[~test])
+    return roc_auc_score(y[test], model.predict_proba(x[test])[:, 1])
+
+
+def search(args):
+    """one full search of the paper's, against a sample of the same fits in scikit-learn"""
+    study = Study.of(in_order(read_cohort(args.data / "cohorts/effect.tsv.gz")))
+    warm, protocol = (Protocol(study, Analysis(splits=n, n_cpus=CORES), silent) for n in (5, 500))
+    signs, label = protocol.signs(protocol.adjusted(study.sided)), protocol.periods.label
+    warm.fit(signs, label, "")
+    started = time.monotonic()
+    fits = protocol.fit(signs, label, "")
+    ours, theirs, total, rng = time.monotonic() - started, 0, 0, np.random.default_rng(0)
+    with Parallel(CORES) as parallel:
+        for classifier, fit in fits.items():
+            candidates = [
+                [*found.columns[:step], candidate]
+                for name, found in fit.selections.items()
+                for step in range(len(found.columns) + 1)
+                for candidate in study.sets[name]
+                if candidate not in found.columns[:step]
+            ]
+            jobs = [
+                delayed(_plain_fit)(
+                    classifier, signs[:, candidates[k]], label, rng.choice(protocol.test)
+                )
+                for k in rng.integers(len(candidates), size=SAMPLED_FITS)
+            ]
+            parallel(jobs[:10])
+            started = time.monotonic()
+            parallel(jobs)
+            theirs += (time.monotonic() - started) / SAMPLED_FITS * len(candidates) * 500
+            total += len(candidates) * 500
+    report("search", fits=total, seconds=ours, scikit_learn_seconds=theirs, speedup=theirs / ours)
+
+
+def participant_run(args, dataset, *flags, cores=CORES):
+    return timed(
+        [*COMMAND, dataset, fresh(args, "participant"), "participant", "--n-cpus", cores, *flags]
+    )
+
+
+def visit(args):
+    """one thick-slice visit, beside SAMSEG where --samseg is given"""
+    root, stem = args.data / "ms-thick-slice", "sub-09/anat/sub-09"
+    seconds, mb = participant_run(args, root, "--participant-label", "09")
+    report("bids-msresponse", seconds=seconds, mb=mb)
+    if args.samseg:
+        scans, out = (
+            [root / f"{stem}_{suffix}.nii.gz" for suffix in ("T1w", "FLAIR")],
+            fresh(args, "samseg"),
+        )
+        theirs, mb = timed(
+            [args.samseg, "-i", *scans, "-o", out, "--threads", CORES, *SAMSEG_OPTIONS.split()]
+        )
+        labels = nib.load(out / "seg.mgz").get_fdata()
+        lesions, ventricles = (
+            nib.load(root / f"derivatives/expert/{stem}_{n}_mask.nii.gz").get_fdata() > 0
+            for n in ("label-L", "desc-ventricles")
+        )
+        report(
+            "SAMSEG",
+            seconds=theirs,
+            mb=mb,
+            ratio=theirs / seconds,
+            lesion_dice=dice(labels == SAMSEG_LESION, lesions),
+            ventricle_dice=dice(np.isin(labels, (4, 5, 14, 15, 43, 44)), ventricles),
+        )
+
+
+def fine_voxels(args):
+    """one visit whose scans have 0.5 mm voxels"""
+    root = fresh(args, "fine")
+    for suffix in ("T1w", "FLAIR"):
+        scan = read_volume(args.data / f"ms-isotropic/sub-07/anat/sub-07_{suffix}.nii.gz")
+        write_volume(
+            resample(scan, scan.grid.respaced(0.5)), root / f"sub-07/anat/sub-07_{suffix}.nii.gz"
+        )
+    seconds, mb = participant_run(args, root)
+    report("0.5 mm", seconds=seconds, mb=mb)
+
+
+def linked(args, name, patients, visits):
+    """A dataset of links to the two visits of one patient."""
+    root, source = fresh(args, name), (args.data / "ms-longitudinal/sub-12").resolve()
+    for patient, session in np.ndindex(patients, visits):
+        folder = root / f"sub-{patient}/ses-{session}/anat"
+        folder.mkdir(parents=True)
+        for scan in source.glob(f"ses-{session % 2 + 1}/anat/*.nii.gz"):
+            (folder / f"sub-{patient}_ses-{session}_{scan.name.split('_')[-1]}").symlink_to(scan)
+    return root
+
+
+def visits(args):
+    """one patient with 2 and with 20 visits"""
+    for count in (2, 20):
+        seconds, mb = participant_run(args, linked(args, "visits", 1, count))
+        disk = sum(path.stat().st_size for path in (args.work / "participant").rglob("*"))
+        report(
+            f"{count} visits",
+            seconds_per_visit=seconds / count,
+            mb=mb,
+            disk_mb_per_visit=disk / count / 2**20,
+        )
+
+
+def cores(args):
+    """two patients on one core and on two"""
+    flags = args.data / "ms-thick-slice", "--participant-label", "01", "02"
+    one, two = (participant_run(args, *flags, cores=n)[0] for n in (1, 2))
+    report("two patients", one_core=one, two_cores=two, speedup=one / two)
+
+
+def start(args):
+    """planning one patient of a small and of a large dataset"""
+    for patients in (2, 5000):
+        flags = "--participant-label", "1", "--dry-run"
+        report(
+            f"{patients} patients",
+            seconds=participant_run(args, linked(args, "many", patients, 2), *flags)[0],
+        )
+
+
+def arguments(parser):
+    folders(parser)
+    parser.add_argument("--samseg", type=Path, help="run_samseg, in an environment of its own")
+
+
+if __name__ == "__main__":
+    run_parts(__doc__, [group, pooled, search, visit, fine_voxels, visits, cores, start], arguments)

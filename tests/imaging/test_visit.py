@@ -1,0 +1,86 @@
+import numpy as np
+import pytest
+from nibabel.affines import apply_affine
+from scipy import ndimage
+
+from bids_msresponse.errors import ScanError
+from bids_msresponse.imaging.alignment import motion
+from bids_msresponse.imaging.intensity import zero_background
+from bids_msresponse.imaging.quality import scan_quality
+from bids_msresponse.imaging.visit import prepare_visit
+from bids_msresponse.imaging.volume import Grid, Volume, resample
+from bids_msresponse.io import resources
+from bids_msresponse.simulate.acquisition import degrade, slab_average
+
+CORNERS = np.array([[-50, -70, 0], [50, -70, 40], [0, 40, 20]])
+
+
+def thick(scan, axis=2):
+    sliced = slab_average(scan, np.where(np.arange(3) == axis, 6.0, 1.5), np.eye(4))
+    return degrade(sliced, 0.1, 0.01, np.random.default_rng(0))
+
+
+def test_resampling_matches_scipy():
+    volume = Volume(np.random.default_rng(0).random((20, 21, 22), np.float32), np.eye(4))
+    grid = Grid((6, 7, 8), motion(np.array([5.0, 5, 5, 6, -4, 3]), np.zeros(3)))
+    expected = ndimage.affine_transform(volume.data, grid.affine, output_shape=grid.shape, order=1)
+    np.testing.assert_allclose(resample(volume, grid).data, expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda x: np.where(x > 0, x, np.nan),
+        lambda x: np.where(x > 0, x, -1000),
+        lambda x: x + 300,
+        lambda x: x - 1024,
+    ],
+)
+def test_any_background_becomes_zero(spoil):
+    clean = np.pad(np.random.default_rng(0).uniform(5, 900, (20, 20, 20)), 4).astype(np.float32)
+    np.testing.assert_allclose(
+        zero_background(Volume(spoil(clean), np.eye(4))).data, clean, atol=1e-3
+    )
+
+
+def test_a_blank_scan_is_refused():
+    with pytest.raises(ScanError, match="blank"):
+        zero_background(Volume(np.zeros((20, 20, 20), np.float32), np.eye(4)))
+
+
+@pytest.mark.parametrize("axis", [0, 2])
+def test_a_tilted_far_off_head_with_a_long_neck_and_a_moved_flair_is_aligned(phantom, axis):
+    pose, slip = (
+        motion(np.array([250.0, -250, 250, 22, 8, -10])),
+        motion(np.array([3.0, -4, 5, 4, -3, 2])),
+    )
+    t1w = thick(phantom.t1w, axis)
+    below = round(120 / t1w.grid.spacing[2])
+    data = np.pad(t1w.data, ((0, 0), (0, 0), (below, 0)))
+    x, y, _ = np.array(data.shape) // 2
+    data[x - x // 2 : x + x // 2, y - 35 : y + 20, : below + 2] = 0.8
+    t1w = Volume(data, t1w.affine @ motion(np.array([0, 0, -below])))
+    visit = prepare_visit(
+        t1w.moved(pose), thick(phantom.flair).moved(pose @ slip), resources.template()
+    )
+    assert (
+        np.abs(apply_affine(visit.template_to_visit, CORNERS) - apply_affine(pose, CORNERS)).max()
+        < 3.5
+    )
+    found = apply_affine(visit.visit_to_flair @ pose, CORNERS)
+    assert np.abs(found - apply_affine(pose @ slip, CORNERS)).max() < 1
+    assert not scan_quality(visit, resources.models()).faults()
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda v: v.moved(np.eye(4)[[2, 1, 0, 3]]),
+        lambda v: v.holding(v.data[:, ::-1].copy()),
+        lambda v: v.holding(np.random.default_rng(0).random(v.data.shape, np.float32)),
+    ],
+    ids=["on its side", "back to front", "not a brain"],
+)
+def test_a_scan_that_is_no_upright_brain_fails(phantom, spoil):
+    visit = prepare_visit(spoil(thick(phantom.t1w)), None, resources.template())
+    assert "not a brain" in scan_quality(visit, resources.models()).faults()[0]

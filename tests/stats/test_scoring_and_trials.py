@@ -1,0 +1,99 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+from sklearn.metrics import roc_auc_score
+
+from bids_msresponse import api
+from bids_msresponse.stats.fisher import _exact_p
+from bids_msresponse.stats.trials import Endpoint, power_curve
+from tests.helpers import ROOT, cohort
+
+SOURCE = {"effect": 0.8, "affected": 0.5, "upgrades": 0.4}
+
+
+@pytest.fixture(scope="module")
+def trained():
+    return api.analyse(cohort(patients=120, **SOURCE), primary_only=True, splits=20)
+
+
+def test_a_saved_model_does_as_well_on_new_patients(trained, tmp_path):
+    api.save_model(trained.model, tmp_path / "model.json")
+    scores = api.score(cohort(1, patients=300, **SOURCE), api.load_model(tmp_path / "model.json"))
+    assert roc_auc_score(scores.period == "post", scores.score) == pytest.approx(
+        trained.summary["primary"]["auc"], abs=0.05
+    )
+    assert "sub-" not in (tmp_path / "model.json").read_text()
+
+
+def test_one_patient_scores_the_same_alone(trained):
+    table = cohort(1, missing=0.05, **SOURCE)
+    alone = api.score(table[table.participant_id == "sub-00001"], trained.model)
+    pd.testing.assert_frame_equal(alone, api.score(table, trained.model).head(2))
+
+
+def test_limits_narrow_with_follow_up_and_widen_with_an_unseen_scanner(trained):
+    def post(table):
+        return api.score(table, trained.model).iloc[-1]
+
+    short, long = (cohort(1, patients=1, visits=v) for v in ((0.1, 0.4, 0.7, 1), (0.1, 1, 2, 3)))
+    moved = long.assign(scanner=[*long.scanner[:2], "new", "new"])
+    stepped = moved.copy()
+    stepped.loc[2:, moved.filter(like="vol_").columns] *= 1.05
+    assert post(long).high - post(long).low < (post(short).high - post(short).low) / 2
+    assert post(moved).high - post(moved).low > 1.5 * (post(long).high - post(long).low)
+    assert post(stepped).score == pytest.approx(post(moved).score, abs=1e-3)
+    assert post(stepped.iloc[[0, 3]]).score == 0
+    assert "undetermined" in post(stepped.iloc[[0, 3]]).note
+
+
+def test_a_model_of_another_atlas_or_format_is_refused(trained, tmp_path):
+    with pytest.raises(api.InputError, match="lacks most"):
+        api.score(cohort().rename(columns=lambda c: c.replace("region", "area")), trained.model)
+    model = api.analyse(cohort().assign(atlas="one"), primary_only=True, splits=5).model
+    with pytest.raises(api.InputError, match="atlas one"):
+        api.score(cohort().assign(atlas="two"), model)
+    (tmp_path / "model.json").write_text(json.dumps({"format_version": 2}))
+    with pytest.raises(api.InputError, match="newer format"):
+        api.load_model(tmp_path / "model.json")
+
+
+def test_files_of_format_1_still_open():
+    stored = ROOT / "tests/stored/format-1"
+    scores = api.score(
+        api.read_cohort(stored / "synthetic-cohort.tsv"), api.load_model(stored / "model.json")
+    )
+    np.testing.assert_allclose(
+        scores["score"], pd.read_csv(stored / "scores.tsv", sep="\t")["score"], atol=1e-6
+    )
+
+
+def test_sample_size_of_one_measure_matches_the_t_test():
+    endpoint = Endpoint(np.array([0.4]), (0, 1), np.zeros((1, 1)), np.eye(1))
+    size = power_curve(endpoint, 1.0, "two-arm", np.array([[1.0, 0]]), 0.05, seed=0).patients(0.8)
+    assert size == pytest.approx(
+        4 * (stats.norm.ppf(0.975) + stats.norm.ppf(0.8)) ** 2 / 0.4**2, rel=0.2
+    )
+
+
+def test_a_weaker_effect_needs_more_patients_and_none_gets_no_size():
+    def needed(**settings):
+        sizes = api.size_trial(cohort(effect=0.6), alpha=0.05, **settings)[1]
+        return sizes.query("design == 'two-arm' and model == 'primary'").iloc[0]
+
+    full, half, longer = (
+        needed(),
+        needed(effect_fraction=0.5),
+        needed(effect_fraction=0.5, trial_visits=(0, 2, 4, 6)),
+    )
+    assert full.low <= full.patients <= full.high
+    assert 2.5 < half.patients / full.patients < 5.5
+    assert longer.patients < half.patients
+    assert api.size_trial(cohort())[1].empty
+
+
+@pytest.mark.parametrize("table", np.random.default_rng(0).integers(0, 15, (8, 4)).tolist())
+def test_fishers_test_matches_scipy(table):
+    assert _exact_p(*table) == pytest.approx(stats.fisher_exact(np.reshape(table, (2, 2))).pvalue)

@@ -1,0 +1,30 @@
+import shutil
+from types import SimpleNamespace
+
+import pytest
+
+from bids_msresponse.simulate.dataset import Course, write_dataset
+from tests.helpers import run
+
+
+@pytest.fixture(scope="session")
+def processed(tmp_path_factory, phantom):
+    """sub-01 has two synthetic visits three years apart, and sub-02 one that is cut short."""
+    folder = tmp_path_factory.mktemp("processed")
+    scans, out = folder / "scans", folder / "out"
+    truth = write_dataset(scans, [(phantom, Course((-3.0, 0.0), ((1.2, 1.2, 3.0),) * 2, 0.0))])
+    broken = scans / "sub-02/anat/sub-02_T1w.nii.gz"
+    broken.parent.mkdir(parents=True)
+    broken.write_bytes((scans / "sub-01/ses-1/anat/sub-01_ses-1_T1w.nii.gz").read_bytes()[:20_000])
+    before = {path: path.stat().st_mtime_ns for path in scans.rglob("*")}
+    result = run(scans, out, "participant", "--participant_label", "01", "02", "--n_cpus", 2)
+    return SimpleNamespace(scans=scans, out=out, truth=truth, result=result, before=before)
+
+
+@pytest.fixture
+def copied(processed, tmp_path):
+    """The same, in folders that a test may change."""
+    return [
+        shutil.copytree(folder, tmp_path / folder.name)
+        for folder in (processed.scans, processed.out)
+    ]

@@ -1,0 +1,120 @@
+import resource
+import subprocess
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+
+from bids_msresponse.io.store import Record, Store
+from bids_msresponse.options import build_parser
+from bids_msresponse.workflows.plan import make_plan
+from tests.helpers import COMMAND, cohort, run, summary
+
+TABLE = "sub-01/sub-01_fingerprints.tsv"
+
+
+def wait_for(condition, seconds=400):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+    return found
+
+
+def start(*arguments):
+    return psutil.Popen(
+        [*COMMAND, *map(str, arguments)], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+    )
+
+
+def test_killed_it_resumes_and_two_jobs_for_one_patient_give_the_same_table(processed, tmp_path):
+    """The reference ran on one thread and these run on two, so cores change no result either."""
+    arguments = processed.scans, tmp_path, "participant", "--participant-label", "01", "--n-cpus", 2
+    first = start(*arguments)
+    cached = wait_for(lambda: list(tmp_path.rglob("result_visit_*.pklz")))[0]
+    workers, stamp = first.children(recursive=True), cached.stat().st_mtime_ns
+    first.kill()
+    assert not psutil.wait_procs(workers, timeout=30)[1] or all(
+        w.status() == "zombie" for w in workers if w.is_running()
+    )
+    assert not (tmp_path / TABLE).exists()
+    twins = [start(*arguments), start(*arguments)]
+    wait_for(lambda: list(tmp_path.rglob("together")))
+    assert cached.stat().st_mtime_ns == stamp
+    assert [twin.wait() for twin in twins] == [0, 0]
+    assert (tmp_path / TABLE).read_bytes() == (processed.out / TABLE).read_bytes()
+
+
+def test_a_worker_past_the_memory_ceiling_fails_its_patient_and_the_rest_finish(
+    processed, tmp_path
+):
+    result = run(processed.scans, tmp_path, "participant", "--mem-mb", 900)
+    assert result.returncode == 1
+    assert "failed: sub-01: Its process was killed" in result.stderr
+    assert (tmp_path / "sub-02.html").exists()
+
+
+@pytest.mark.parametrize(
+    ("change", "flags", "current"),
+    [
+        (lambda scans: None, [], True),
+        (lambda scans: next(scans.glob("sub-01/ses-1/anat/*T1w*")).touch(), [], True),
+        (lambda scans: None, ["--session-label", "2"], True),
+        (lambda scans: next(scans.glob("sub-01/ses-1/anat/*T1w*")).write_text("new"), [], False),
+        (lambda scans: next(scans.glob("sub-01/ses-2/anat/*FLAIR*")).unlink(), [], False),
+        (
+            lambda scans: (scans / "sub-01/sub-01_sessions.tsv").write_text(
+                "session_id\tage\n1\t40\n2\t30"
+            ),
+            [],
+            False,
+        ),
+        (lambda scans: None, ["--disconnection", "any"], False),
+        (lambda scans: None, ["--lesion-masks", "{}/derivatives/truth"], False),
+    ],
+)
+def test_only_what_an_output_depends_on_redoes_it(copied, change, flags, current):
+    scans, out = copied
+    change(scans)
+    arguments = [str(scans), str(out), "participant", *(flag.format(scans) for flag in flags)]
+    assert make_plan(build_parser().parse_args(arguments)).jobs[0].is_current() == current
+
+
+@pytest.mark.parametrize("renames", range(6))
+def test_a_crash_while_publishing_never_looks_finished(tmp_path, monkeypatch, renames):
+    store, rename = Store(tmp_path, "owner"), Path.replace
+
+    def publish(key, names):
+        with store.staging() as staged:
+            for name in names:
+                (staged / name).write_text(key)
+            store.publish(staged, Record(key), "seal")
+
+    def failing(path, target, left=iter(range(renames))):  # noqa: B008
+        next(left)
+        return rename(path, target)
+
+    publish("old", ["a", "stale", "seal"])
+    with monkeypatch.context() as patch, pytest.raises(StopIteration):
+        patch.setattr(Path, "replace", failing)
+        publish("new", ["a", "b", "z", "seal"])
+    files = {path.name: path.read_text() for path in tmp_path.glob("[a-z]*")}
+    assert "seal" not in files or set(files.values()) == {files["seal"]}
+    assert not store.holds("new")
+    publish("last", ["seal"])
+    assert [path.name for path in tmp_path.glob("[a-z]*")] == ["seal"]
+
+
+def test_a_failed_write_gives_a_clear_message_and_keeps_earlier_results(tmp_path):
+    cohort().to_csv(tmp_path / "cohort.csv", index=False)
+    arguments = tmp_path / "cohort.csv", tmp_path / "out", "group", "--primary-only", "--splits"
+    run(*arguments, 5)
+    result = run(
+        *arguments,
+        10,
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000)),
+    )
+    assert result.returncode == 4
+    assert "free space" in result.stderr and "Traceback" not in result.stderr
+    assert summary(tmp_path / "out")["settings"]["splits"] == 5

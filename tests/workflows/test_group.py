@@ -1,0 +1,125 @@
+import os
+import re
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from tests.helpers import cohort, read, run, summary
+
+QUICK = ("--splits", 10, "--flips", 9, "--alpha", 0.05)
+MARKUP = "<img src=x onerror=document.write(6*7+'pwned')>$\\frac$"
+
+
+@pytest.fixture(scope="module")
+def pooled(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("pooled")
+    for seed, site in enumerate(("north", "south")):
+        (folder / site).mkdir()
+        table = cohort(seed, effect=0.8, affected=0.5, regions=4, site=seed).replace(
+            {"participant_id": {"sub-00002": MARKUP}}
+        )
+        table.assign(**{"site": MARKUP} if seed else {}).to_csv(
+            folder / site / "cohort.csv", index=False
+        )
+    (folder / "exclude.tsv").write_text(
+        f"participant_id\tsession_id\tsite\treason\n00001\t01\tnorth\t{MARKUP}\n"
+    )
+    sources = (
+        folder / "north/cohort.csv",
+        folder / "out",
+        "group",
+        "--pool",
+        folder / "south/cohort.csv",
+    )
+    result = run(*sources, "--exclude", folder / "exclude.tsv", *QUICK)
+    assert (result.returncode, result.stderr.count("Warning")) == (0, 0), result.stderr
+    return folder
+
+
+def test_the_same_label_at_two_sites_is_two_people(pooled):
+    found = summary(pooled / "out")
+    assert (found["patients"], found["verdict"], len(found["models"])) == (80, "effect", 24)
+    assert read(pooled / "out/group/left_out.tsv").values.tolist() == [
+        ["north", "sub-00001", "ses-01", f"quality: excluded by exclude.tsv ({MARKUP})"]
+    ]
+    assert read(pooled / "out/group/trial.tsv")[["power", "odds_ratio"]].notna().all(axis=None)
+
+
+def test_the_analysed_table_gives_the_same_verdict_again(pooled, tmp_path):
+    assert run(pooled / "out", tmp_path, "group", "--primary-only", *QUICK).returncode == 0
+    assert summary(tmp_path)["primary"] == summary(pooled / "out")["primary"]
+
+
+def test_one_new_patient_is_scored(pooled, tmp_path):
+    cohort(9, patients=1, regions=4).to_csv(tmp_path / "new.csv", index=False)
+    result = run(
+        tmp_path / "new.csv", tmp_path / "out", "group", "--model", pooled / "out/group/model.json"
+    )
+    assert result.returncode == 0, result.stderr
+    assert read(tmp_path / "out/group/scores.tsv").period.tolist() == ["pre", "post"]
+    assert "research tool" in (tmp_path / "out/group.html").read_text()
+
+
+def test_another_protocol_replaces_the_earlier_ones_files(pooled, tmp_path):
+    out, table = shutil.copytree(pooled / "out", tmp_path / "out"), pooled / "north/cohort.csv"
+    (out / "group/mine.txt").touch()
+    assert run(table, out, "group", "--protocol", "paper", *QUICK).returncode == 0
+    assert len(list(out.glob("group/paper/table*.tsv"))) == 6
+    assert len(list(out.glob("group/paper/figure*.tsv"))) == 5
+    assert not (out / "group/sites.tsv").exists()
+    assert run(table, out, "group", "--primary-only", *QUICK).returncode == 0
+    assert {"paper", "figures", "mine.txt"} & {path.name for path in (out / "group").iterdir()} == {
+        "mine.txt"
+    }
+    assert not (out / "group.html").exists()
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not installed")
+def test_in_a_browser_figures_load_tables_sort_and_markup_stays_text(pooled, tmp_path):
+    page = (pooled / "out/group.html").read_text()
+    assert not re.search(r'(src|href)="(?!data:)', page)
+    probe = """<script>onload = () => {
+      const table = document.querySelector("table");
+      table.querySelectorAll("th")[1].click();
+      const loaded = [...document.images].every(image => image.naturalWidth);
+      document.title = [loaded, table.tBodies[0].rows[0].cells[1].textContent];
+    }</script>"""
+    (tmp_path / "page.html").write_text(page + probe)
+    quiet = (
+        "--disable-gpu --disable-quic --no-first-run --disable-background-networking "
+        "--disable-component-update --disable-sync"
+    )
+    command = [
+        "chromium",
+        "--headless",
+        *quiet.split(),
+        f"--user-data-dir={tmp_path}",
+        "--dump-dom",
+    ]
+    command += ["--no-sandbox"] * (os.geteuid() == 0)
+    shown = subprocess.run(
+        [*command, (tmp_path / "page.html").as_uri()], capture_output=True, text=True, timeout=120
+    ).stdout
+    assert "<title>true,0</title>" in shown
+    assert "42pwned" not in shown and "&lt;img src=x" in shown
+
+
+@pytest.mark.parametrize(
+    ("flags", "status", "message"),
+    [
+        (["--splits", "0"], 2, "not from 1"),
+        (["--atlas", "x"], 2, "does not apply"),
+        (["--model", "absent.json"], 3, "not a saved model"),
+    ],
+)
+def test_bad_usage_and_bad_input_have_their_own_status(pooled, tmp_path, flags, status, message):
+    result = run(pooled / "north/cohort.csv", tmp_path, "group", *flags)
+    assert result.returncode == status
+    assert message in result.stderr and "Traceback" not in result.stderr
+
+
+def test_help_imports_nothing_heavy():
+    script = "import sys, bids_msresponse.cli; print('numpy' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "False"

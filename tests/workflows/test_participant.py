@@ -1,0 +1,232 @@
+import json
+import shutil
+
+import nibabel as nib
+import numpy as np
+import pandas as pd
+import pytest
+import SimpleITK as sitk
+
+from bids_msresponse.imaging.template import GRID, Tissue
+from bids_msresponse.imaging.volume import Volume
+from bids_msresponse.io import resources
+from bids_msresponse.io.images import write_volume
+from bids_msresponse.io.validator import validation_errors
+from bids_msresponse.simulate.dataset import DEEP_YEARLY_LOSS, YEARLY_LOSS, Course, write_dataset
+from tests.helpers import DATA, dice, needs_data, read, run, summary
+
+FIRST, SECOND = (f"sub-01/ses-{k}/anat/sub-01_ses-{k}" for k in (1, 2))
+SPACE = "MNI152NLin2009aSym"
+
+
+def array(path):
+    return np.asanyarray(nib.load(path).dataobj)
+
+
+def test_a_broken_visit_fails_by_name_and_the_others_finish(processed):
+    assert processed.result.returncode == 1, processed.result.stderr
+    assert "failed: sub-02: sub-02_T1w.nii.gz is truncated" in processed.result.stderr
+    assert "Traceback" not in processed.result.stderr
+    assert read(processed.out / "sub-01/sub-01_fingerprints.tsv").qc_status.tolist() == [
+        "pass",
+        "pass",
+    ]
+
+
+def test_the_dataset_is_untouched_and_no_work_files_stay(processed):
+    assert {
+        path: path.stat().st_mtime_ns for path in processed.scans.rglob("*")
+    } == processed.before
+    assert not list(processed.out.rglob("*.pickle"))
+
+
+def test_the_official_validator_accepts_the_outputs(processed):
+    assert validation_errors(processed.out) == []
+
+
+def test_known_atrophy_and_lesions_are_recovered(processed):
+    table = read(processed.out / "sub-01/sub-01_fingerprints.tsv")
+    loss = -np.log(table.filter(regex="_ml$|^vol_")).diff().iloc[1] / 3
+    assert loss["brain_ml"] == pytest.approx(YEARLY_LOSS, rel=0.35)
+    assert loss["vol_thalamus_L"] == pytest.approx(DEEP_YEARLY_LOSS, rel=0.4)
+    assert loss["vol_lateral_ventricle_L"] < -0.01
+    assert loss["icv_ml"] == 0
+    np.testing.assert_allclose(table.lesion_count, processed.truth.lesion_count, atol=1)
+    truth = array(processed.scans / f"derivatives/truth/{SECOND}_label-L_mask.nii.gz") > 0
+    mask, new = (
+        array(processed.out / f"{SECOND}_{n}_mask.nii.gz") > 0
+        for n in ("label-L", "desc-newlesions")
+    )
+    assert dice(mask, truth) > 0.7
+    assert new.sum() / mask.sum() == pytest.approx(
+        1 - np.divide(*processed.truth.lesion_ml), abs=0.12
+    )
+    assert (table.filter(like="disc_").diff().iloc[1] > 0).mean() > 0.5
+
+
+def test_itk_applies_the_transforms_as_the_product_does(processed):
+    native = sitk.ReadImage(processed.out / f"{FIRST}_atlas-neuromorphometrics_dseg.nii.gz")
+    standard = sitk.ReadImage(
+        processed.out / f"{FIRST}_space-{SPACE}_atlas-neuromorphometrics_dseg.nii.gz"
+    )
+    for name, source, target in (
+        (f"from-T1w_to-{SPACE}", native, standard),
+        (f"from-{SPACE}_to-T1w", standard, native),
+    ):
+        transform = sitk.ReadTransform(processed.out / f"{FIRST}_{name}_mode-image_xfm.h5")
+        moved = sitk.Resample(source, target, transform, sitk.sitkNearestNeighbor)
+        assert dice(*(sitk.GetArrayFromImage(image) == 60 for image in (moved, target))) > 0.88
+
+
+def test_group_reads_timing_afresh_and_names_who_is_missing(copied):
+    scans, out = copied
+    (scans / "sub-01/sub-01_sessions.tsv").write_text(
+        "session_id\tyears_from_treatment\nses-1\t1\nses-2\t4\n"
+    )
+    shutil.copytree(scans / "sub-02", scans / "sub-03")
+    result = run(scans, out, "group")
+    assert (result.returncode, summary(out)["verdict"]) == (0, "withheld"), result.stderr
+    assert "sub-02" in result.stderr and "sub-03" in result.stderr
+    assert read(out / "group/cohort.tsv").years_from_treatment.tolist() == [1, 4]
+    assert read(out / "group/slopes.tsv").period.tolist() == ["post"]
+    assert 'href="sub-01.html"' in (out / "group.html").read_text()
+    assert (
+        "0 patients to process"
+        in run(scans, out, "participant", "--participant-label", "01").stdout
+    )
+    shutil.rmtree(scans)
+    assert run(out, out.with_name("pooled"), "group", "--primary-only").returncode == 0
+    assert summary(out.with_name("pooled"))["visits"] == 2
+
+
+def test_a_dry_run_lists_every_problem_and_writes_nothing(copied, tmp_path):
+    scans, _ = copied
+    (scans / "sub-02/anat/sub-02_FLAIR.nii").write_text("not an image")
+    (scans / "sub-01/sub-01_sessions.tsv").write_text("session_id\tacq_time\nses-1\t03/04/2015\n")
+    result = run(scans, tmp_path / "new", "participant", "--dry-run")
+    assert result.returncode == 3
+    assert "2 patients, 3 visits, 3 without timing" in result.stdout
+    assert "sub-02_FLAIR.nii is not readable" in result.stderr and "03/04/2015" in result.stderr
+    assert not (tmp_path / "new").exists()
+
+
+def test_outputs_never_go_into_the_raw_dataset(processed):
+    for out in (processed.scans, processed.scans / "results"):
+        assert "inside the dataset" in run(processed.scans, out, "participant").stderr
+    assert not (processed.scans / "results").exists()
+
+
+def test_own_atlas_space_tractogram_and_masks_with_incomplete_visits(copied, tmp_path, monkeypatch):
+    """Also: a rerun with other settings leaves nothing stale, and deletes nothing of the user's."""
+    scans, out = copied
+    home, shift = tmp_path / "templateflow", nib.affines.from_matvec(np.eye(3), [0, 12, -9])
+    template, tissue = resources.template().t1w.moved(shift), resources.template_tissue()
+    write_volume(template, home / "tpl-Shifted/tpl-Shifted_res-02_T1w.nii.gz")
+    write_volume(
+        template.holding(template.data > 0.1),
+        home / "tpl-Shifted/tpl-Shifted_res-02_desc-brain_mask.nii.gz",
+    )
+    x, _, z = GRID.points(np.ones(GRID.shape, bool)).T.reshape(3, *GRID.shape)
+    labels = np.select(
+        [tissue == Tissue.THALAMUS, (tissue == Tissue.CORTEX) & (z > 55)], [1 + (x > 0), 300]
+    )
+    write_volume(
+        Volume(labels.astype(np.int16), shift @ GRID.affine),
+        home / "tpl-Shifted/tpl-Shifted_res-01_atlas-Tiny_dseg.nii.gz",
+    )
+    (home / "tpl-Shifted/tpl-Shifted_atlas-Tiny_dseg.tsv").write_text(
+        "index\tname\n1\tLeft Thalamus\n2\tRight Thalamus\n300\tVertex\n"
+    )
+    (home / "tpl-Shifted/template_description.json").write_text("{}")
+    monkeypatch.setenv("TEMPLATEFLOW_HOME", str(home))
+    monkeypatch.setenv("TEMPLATEFLOW_AUTOUPDATE", "0")
+    lines = [np.array([[-10.0, -18, 0], [-20, -18, 65]]), np.array([[10.0, -18, 0], [20, -18, 65]])]
+    nib.streamlines.save(
+        nib.streamlines.Tractogram(lines, affine_to_rasmm=np.eye(4)), tmp_path / "own.tck"
+    )
+
+    (scans / f"{SECOND}_T1w.nii.gz").unlink()
+    (scans / f"{FIRST}_FLAIR.nii.gz").unlink()
+    t1w = nib.load(scans / f"{FIRST}_T1w.nii.gz")
+    t1w.slicer[:, :, :-11].as_reoriented([[2, -1], [0, 1], [1, -1]]).to_filename(
+        scans / f"{FIRST}_T1w.nii.gz"
+    )
+    (scans / f"derivatives/truth/{FIRST}_label-L_mask.nii.gz").unlink()
+    (out / "sub-01/notes.txt").write_text("mine")
+    shutil.rmtree(out / "sub-02")
+    result = run(
+        *(
+            scans,
+            out,
+            "participant",
+            "--participant-label",
+            "01",
+            "--atlas",
+            "tiny",
+            "--output-space",
+            "Shifted",
+        ),
+        *(
+            "--tractogram",
+            tmp_path / "own.tck",
+            "--disconnection",
+            "any",
+            "--lesion-masks",
+            scans / "derivatives/truth",
+        ),
+    )
+    assert result.returncode == 0, result.stderr
+    first, second = read(out / "sub-01/sub-01_fingerprints.tsv").to_dict("records")
+    assert 5 < first["vol_thalamus_L"] < 16
+    assert pd.isna([first["vol_vertex"], first["lesion_ml"], second["vol_thalamus_L"]]).all()
+    assert second["disconnection"].startswith("any-") and np.isfinite(second["disc_vertex"])
+    np.testing.assert_array_equal(
+        array(out / f"{SECOND}_label-L_mask.nii.gz"),
+        array(scans / f"derivatives/truth/{SECOND}_label-L_mask.nii.gz"),
+    )
+    native, standard = (
+        nib.load(out / f"{FIRST}_{s}atlas-Tiny_dseg.nii.gz") for s in ("", "space-Shifted_")
+    )
+    assert native.shape == nib.load(scans / f"{FIRST}_T1w.nii.gz").shape
+    for image, expected, mm in ((native, [-11, -18, 7], 25), (standard, [-11, -6, -2], 4)):
+        left, right = (
+            nib.affines.apply_affine(image.affine, np.argwhere(image.get_fdata() == k).mean(axis=0))
+            for k in (1, 2)
+        )
+        assert left[0] < right[0] - 15 and np.abs(left - expected).max() < mm
+    assert not [
+        *out.rglob("*neuromorphometrics*"),
+        *out.rglob("*newlesions*"),
+        *out.rglob(f"*{SPACE}*"),
+    ]
+    assert (out / "sub-01/notes.txt").exists()
+
+
+@needs_data
+def test_a_real_thick_slice_patient(tmp_path):
+    """A check of the whole chain. It is no measure of accuracy: two of the networks saw sub-09."""
+    root, stem = DATA / "ms-thick-slice", "sub-09/anat/sub-09"
+    result = run(root, tmp_path, "participant", "--participant-label", "09")
+    assert result.returncode == 0, result.stderr
+    lesions, ventricles = (
+        array(root / f"derivatives/expert/{stem}_{n}_mask.nii.gz") > 0
+        for n in ("label-L", "desc-ventricles")
+    )
+    regions = array(tmp_path / f"{stem}_atlas-neuromorphometrics_dseg.nii.gz")
+    assert dice(array(tmp_path / f"{stem}_label-L_mask.nii.gz") > 0, lesions) > 0.75
+    assert dice(np.isin(regions, (4, 11, 49, 50, 51, 52)), ventricles) > 0.8
+    assert (
+        json.loads((tmp_path / f"{stem}_label-L_mask.json").read_text())["Sources"][1]
+        == f"bids:raw:{stem}_FLAIR.nii.gz"
+    )
+
+
+@pytest.mark.slow
+def test_from_images_to_verdict(tmp_path, phantom):
+    course = Course((-2.0, 0.0, 2.0), ((1.5, 1.5, 4.0),) * 3, effect=1.0)
+    write_dataset(tmp_path / "scans", [(phantom, course)] * 8)
+    for level in ("participant", "group"):
+        result = run(tmp_path / "scans", tmp_path / "out", level)
+        assert result.returncode == 0, result.stderr
+    found = summary(tmp_path / "out")
+    assert (found["verdict"], found["primary"]["direction"]) == ("effect", "slower")
