@@ -3,7 +3,6 @@
 import os
 import sys
 from collections.abc import Sequence
-from contextlib import suppress
 
 from bids_msresponse import limits
 from bids_msresponse.errors import EXIT_INPUT, EXIT_INTERRUPTED, EXIT_SYSTEM, InputError
@@ -15,10 +14,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = parser.parse_args(argv)
     if misplaced := misplaced_flags(parser, args):
         parser.error(f"{', '.join(misplaced)} does not apply to the {args.level} level")
-    if not args.dry_run and not args.out.is_relative_to(args.source):
-        with suppress(OSError):  # Early, to hold caches; a level that cannot write says so.
-            args.out.mkdir(parents=True, exist_ok=True)
-    limits.confine_libraries(None if args.dry_run or args.out == args.source else args.out)
+    # Only an output folder that the level will accept may hold caches.
+    in_source = args.out.is_relative_to(args.source) and not args.out.is_relative_to(
+        args.source / "derivatives"
+    )
+    limits.confine_libraries(None if args.dry_run or in_source else args.out)
     args.n_cpus = args.n_cpus or limits.allowed_cpus()
     os.environ.setdefault("NUMBA_NUM_THREADS", str(args.n_cpus))
     args.mem_mb = args.mem_mb or limits.allowed_memory_mb()

@@ -4,6 +4,8 @@ import os
 import tempfile
 from pathlib import Path
 
+from bids_msresponse.settings import PRIVATE
+
 CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 THREAD_VARIABLES = (
     "OMP_NUM_THREADS",
@@ -35,9 +37,9 @@ def confine_libraries(out: Path | None) -> None:
     """Before they are imported: one thread each, no phoning home, and writable caches."""
     os.environ.update(dict.fromkeys((*THREAD_VARIABLES, "NIPYPE_NO_ET", "NO_ET"), "1"))
     os.environ.setdefault("OMP_WAIT_POLICY", "passive")
-    if not os.access(Path.home(), os.W_OK):
-        shared = out if out and os.access(out, os.W_OK) else Path(tempfile.mkdtemp())
-        for variable in ("NUMBA_CACHE_DIR", "MPLCONFIGDIR", "XDG_CACHE_HOME"):
-            os.environ.setdefault(
-                variable, str(shared / ".bids-msresponse" / "cache" / variable.lower())
-            )
+    if os.access(os.path.expanduser("~"), os.W_OK):  # noqa: PTH111 (a user may have no home at all)
+        return
+    holder = out and next(filter(Path.exists, (out, *out.parents)))
+    root = out if out and holder and os.access(holder, os.W_OK) else Path(tempfile.mkdtemp())
+    for variable in ("NUMBA_CACHE_DIR", "MPLCONFIGDIR", "XDG_CACHE_HOME"):
+        os.environ.setdefault(variable, str(root / PRIVATE / "cache" / variable.lower()))

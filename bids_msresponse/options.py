@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from bids_msresponse import __version__
-from bids_msresponse.settings import Analysis, Processing
+from bids_msresponse.settings import PROTOCOLS, Analysis, Processing
 
 LEVELS = ("participant", "group")
 
@@ -166,7 +166,7 @@ def build_parser() -> argparse.ArgumentParser:
     add(
         "--protocol",
         "calibrated (default), or the analysis of Kanber et al. 2019",
-        choices=("calibrated", "paper"),
+        choices=PROTOCOLS,
         default=Analysis.protocol,
     )
     add(

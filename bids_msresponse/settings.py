@@ -3,9 +3,13 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from bids_msresponse.errors import InputError
+
 DEFAULT_ATLAS = "neuromorphometrics"
 DEFAULT_SPACE = "MNI152NLin2009aSym"
 FORMAT_VERSION = 1
+PROTOCOLS = ("calibrated", "paper")
+PRIVATE = ".bids-msresponse"  # In the output folder: locks, records, work files and caches.
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,17 @@ class Analysis:
     trial_visits: tuple[float, ...] | None = None
     seed: int = 0
     n_cpus: int = 1
+
+    def __post_init__(self) -> None:
+        if self.protocol not in PROTOCOLS:
+            raise InputError(f"protocol is '{self.protocol}'. Choose one of {PROTOCOLS}.")
+        if (
+            min(self.splits, self.flips, self.effect_fraction) <= 0
+            or not 0 < self.verdict_alpha < 1
+        ):
+            raise InputError(
+                "splits, flips and effect_fraction must be positive, and alpha below 1."
+            )
 
     @property
     def verdict_alpha(self) -> float:

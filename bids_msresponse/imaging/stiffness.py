@@ -62,7 +62,8 @@ class Stiffness:
         self.roughness = sparse.csr_array(
             sum(STIFFNESS * rows.T @ rows for rows in edges), dtype=np.float32
         )
-        self.shares = (amounts @ _pooling())[:, cells].astype(np.float32)
+        self.present = amounts.sum(axis=1) > 0  # An atlas may number its few labels in thousands.
+        self.shares = (amounts[self.present] @ _pooling())[:, cells].astype(np.float32)
         cost = (self.shares @ self.roughness @ self.shares.T).toarray()
         self.response = np.linalg.inv(cost + REGION_RESTRAINT * np.eye(len(cost))).astype(
             np.float32
@@ -81,7 +82,10 @@ class Stiffness:
     def sharpening(self, shift: np.ndarray) -> np.ndarray:
         """The part of each region's swelling that coarse cells give to its neighbours."""
         own = self._strain(shift)[0] / NODE_MM
-        return own - self.shares @ (own @ self.shares) / np.maximum(self.shares.sum(axis=1), 1e-9)
+        by_label = np.zeros(len(self.present))
+        placed = self.shares @ (own @ self.shares) / np.maximum(self.shares.sum(axis=1), 1e-9)
+        by_label[self.present] = own - placed
+        return by_label
 
     def force(self, shift: np.ndarray) -> np.ndarray:
         """The energy's gradient, for (node, 3) shifts in mm."""

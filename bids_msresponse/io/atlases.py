@@ -3,7 +3,9 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from difflib import get_close_matches
 from pathlib import Path
+from types import ModuleType
 
 import nibabel as nib
 import numpy as np
@@ -17,7 +19,7 @@ from bids_msresponse.imaging.template import GRID, Tissue
 from bids_msresponse.imaging.volume import Grid, Volume, resample, sample
 from bids_msresponse.io import resources
 from bids_msresponse.io.images import read_grid, read_volume
-from bids_msresponse.io.names import entities
+from bids_msresponse.io.names import entities, natural
 from bids_msresponse.io.tables import read_table
 from bids_msresponse.settings import DEFAULT_ATLAS, DEFAULT_SPACE
 
@@ -42,36 +44,62 @@ class Space:
     to_default: Deformation | None = None
 
 
-def _templateflow(template: str, **query: object) -> list[Path]:
-    """The finest matching file, downloaded if need be; none if there is no such file."""
+def _archive() -> ModuleType:
     from templateflow import api  # It writes to the home folder on import.
 
+    return api
+
+
+def _finest(template: str, **query: object) -> Path | None:
+    """The matching image with the smallest voxels, downloaded if need be."""
     try:
-        for path in sorted(
-            api.ls(template, **query), key=lambda p: (int(entities(p).get("res", 0)), len(p.name))
-        )[:1]:
-            found = api.get(
-                template,
-                **query | {"resolution": entities(path).get("res") and int(entities(path)["res"])},
+        listed = _archive().ls(template, extension=[".nii", ".nii.gz"], **query)
+        if not listed:
+            return None
+        path = min(listed, key=lambda p: (natural(entities(p).get("res", "")), len(p.name), p.name))
+        if not path.stat().st_size:  # The archive lists what it has not fetched as empty files.
+            named = entities(path)
+            resolution = int(named["res"]) if named.get("res", "").isdigit() else named.get("res")
+            _archive().get(
+                template, **query | {"resolution": resolution, "desc": named.get("desc")}
             )
-            return [
-                p for p in (found if isinstance(found, list) else [found]) if p.name == path.name
-            ]
     except (OSError, RuntimeError, ValueError) as error:
         raise InputError(f"TemplateFlow could not give {template} ({error}). {OFFLINE}") from None
-    return []
+    return path
 
 
-def template_files(name: str) -> list[Path]:
+def template_files(name: str) -> tuple[Path, Path]:
     """A TemplateFlow template's T1w and its brain mask."""
-    image = {"extension": [".nii", ".nii.gz"], "atlas": None, "label": None}
-    files = _templateflow(name, suffix="T1w", desc=None, **image)
-    files += _templateflow(name, suffix="mask", desc="brain", **image)
-    if len(files) < 2:
-        raise InputError(
-            f"TemplateFlow has no T1w and brain mask for {name}. Check the name. {OFFLINE}"
+    head, mask = _finest(name, suffix="T1w"), _finest(name, suffix="mask", desc="brain")
+    if not (head and mask):
+        raise InputError(f"TemplateFlow has no T1w and brain mask for {name}. Check the name.")
+    return head, mask
+
+
+def _archived_atlas(atlas: str) -> AtlasFiles:
+    def preference(space: str) -> tuple:
+        return space != DEFAULT_SPACE, not space.startswith("MNI152NLin"), space
+
+    for space in sorted(_archive().templates(), key=preference):
+        files = _archive().ls(space, suffix="dseg")
+        tables = [path for path in files if path.suffix == ".tsv"]
+        spelt = {entities(path).get("atlas", "") for path in files if path not in tables}
+        name = next((name for name in spelt if name.casefold() == atlas.casefold()), None)
+        # The archive spells CerebrA's table CerebA.
+        alike = get_close_matches(
+            name or "", [entities(t).get("atlas", "") for t in tables], 1, 0.92
         )
-    return files
+        if name and alike and (image := _finest(space, atlas=name, suffix="dseg")):
+            for table in tables:
+                named = entities(table)
+                if named.get("atlas") == alike[0] and named.get("desc") in (
+                    None,
+                    entities(image).get("desc"),
+                ):
+                    return AtlasFiles(name, image, table, space)
+    raise InputError(
+        f"TemplateFlow has no atlas named {atlas} with a table of names. Check the name."
+    )
 
 
 def load_space(name: str) -> Space:
@@ -104,25 +132,7 @@ def atlas_files(atlas: str) -> AtlasFiles | None:
             image,
             table,
         )
-    from templateflow import api
-
-    for space in sorted(
-        api.templates(), key=lambda s: (s != DEFAULT_SPACE, not s.startswith("MNI152NLin2009"), s)
-    ):
-        for name in sorted(
-            {entities(path).get("atlas", "") for path in api.ls(space, suffix="dseg")}
-        ):
-            if name.casefold() == atlas.casefold():
-                images = _templateflow(
-                    space, atlas=name, suffix="dseg", extension=[".nii", ".nii.gz"]
-                )
-                if images:
-                    desc = entities(images[0]).get("desc")
-                    for table in _templateflow(
-                        space, atlas=name, desc=desc, suffix="dseg", extension=".tsv"
-                    ):
-                        return AtlasFiles(name, images[0], table, space)
-    raise InputError(f"TemplateFlow has no atlas named {atlas} with a table of names. {OFFLINE}")
+    return _archived_atlas(atlas)
 
 
 def _key(name: str) -> str:

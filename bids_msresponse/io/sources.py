@@ -16,6 +16,7 @@ from bids_msresponse.io.tables import read_table
 from bids_msresponse.stats.eligibility import NO_TIME
 
 NOT_PROCESSED = "not processed, or its processing broke down: run the participant level"
+STALE = "its scans changed after processing: run the participant level again"
 GENERIC_NAMES = ("cohort", "group", "derivatives", "bids-msresponse")
 
 
@@ -72,6 +73,9 @@ def _from_dataset(dataset: Path, out: Path, site: str, table: pd.DataFrame) -> G
     scanner = table.columns.intersection(SCANNER)
     fresh[scanner] = fresh[scanner].fillna(table.loc[unrecorded, scanner])
     table = pd.concat([table.drop(columns=fresh.columns, errors="ignore"), fresh], axis=1)
+    stale = [any(map(records[name].predates, scans)) for (name, _), scans in visits.items()]
+    table = table.astype({"qc_status": str, "qc_reason": str})
+    table.loc[stale, ["qc_status", "qc_reason"]] = "fail", STALE
     table = cohort.as_cohort(table, dataset.name, site)
     missing = pd.DataFrame(
         _unprocessed(dataset, participants, set(visits)),

@@ -15,8 +15,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from bids_msresponse.io.files import write_json
-
-PRIVATE = ".bids-msresponse"
+from bids_msresponse.settings import PRIVATE
 
 
 @dataclass(frozen=True)
@@ -29,6 +28,13 @@ class Record:
     scans: dict[str, list[str]] = field(default_factory=dict)
     """By session, relative to the dataset."""
     failures: dict[str, str] = field(default_factory=dict)
+
+    def predates(self, scan: Path) -> bool:
+        """Whether the scan was since changed or removed. Dropping a link's content is neither."""
+        known = self.digests[scan.name]
+        return file_digest(scan, known)[-1] != known[-1] and (
+            scan.exists() or not scan.is_symlink()
+        )
 
 
 def digest_of(*parts: object) -> str:

@@ -18,7 +18,7 @@ import psutil
 from nipype import Node
 
 from bids_msresponse.errors import InputError
-from bids_msresponse.io.store import PRIVATE
+from bids_msresponse.settings import PRIVATE
 from bids_msresponse.workflows.graph import Result, Step, new_workflow, on_end, process_patient
 from bids_msresponse.workflows.plan import Job
 

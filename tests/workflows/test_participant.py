@@ -99,6 +99,16 @@ def test_group_reads_timing_afresh_and_names_who_is_missing(copied):
     assert summary(out.with_name("pooled"))["visits"] == 2
 
 
+def test_group_leaves_out_a_visit_whose_scan_changed_after_processing(copied):
+    scans, out = copied
+    shutil.copy(scans / f"{FIRST}_FLAIR.nii.gz", scans / f"{SECOND}_FLAIR.nii.gz")
+    assert (
+        "sub-01 ses-2: quality: its scans changed"
+        in run(scans, out, "group", "--primary-only").stderr
+    )
+    assert summary(out)["visits"] == 1
+
+
 def test_a_dry_run_lists_every_problem_and_writes_nothing(copied, tmp_path):
     scans, _ = copied
     (scans / "sub-02/anat/sub-02_FLAIR.nii").write_text("not an image")
