@@ -28,13 +28,13 @@ def rejection_rates(scenario, design, patients, trials, names=("joint",)):
 
 
 def power(args):
-    """power predicted from 8 cohorts of each kind, where the true rate is 0.3 to 0.9"""
+    """power predicted from 12 cohorts of each kind, where the true rate is 0.3 to 0.9"""
     sources = {
         "124 patients, 27 with both periods": Scenario(effect=0.8, source=1),
         "100 patients with both periods": Scenario(100, shares=BOTH, effect=0.5, source=2),
     }
     for label, source in sources.items():
-        cohorts, errors = [study_of([source], s, source=source.source) for s in seeds(8)], []
+        cohorts, errors = [study_of([source], s, source=source.source) for s in seeds(12)], []
         for design, sizes in (("before-after", (20, 30, 44, 60)), ("two-arm", (30, 44, 60, 90))):
             fraction = {"before-after": 0.3, "two-arm": 0.4}[design] / source.effect
             weaker = replace(source, effect=source.effect * fraction)

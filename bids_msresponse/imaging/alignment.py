@@ -172,8 +172,10 @@ def align_rigidly(
     """The rigid transform from `fixed` to `moving` points, and the share of variance it explains.
 
     The scans may differ in contrast: `moving` is predicted as any smooth function of `fixed`'s
-    intensity (a correlation ratio), within the mask `inside`. The best of `starts` is refined.
+    intensity (a correlation ratio) under a smooth gain, within the mask `inside`. The best of
+    `starts` is refined.
     """
+    candidates = starts
     for spacing_mm in (5.0, 3.0, 1.5):
         target, source = coarsen(fixed, spacing_mm), coarsen(moving, spacing_mm)
         points = target.grid.points(resample(inside, target.grid).data > 0.5)
@@ -184,9 +186,13 @@ def align_rigidly(
         values = sample(target, points)
         knots = np.linspace(np.percentile(values, 0.5), np.percentile(values, 99.5), 8)
         basis = np.column_stack([np.interp(values, knots, peak) for peak in np.eye(len(knots))])
-        fits = [_refine(source, points, basis, start) for start in starts]
+        x, y, z = (points - points.mean(axis=0)).T / LEVER_MM
+        bias = np.column_stack([x, y, z, x * x, y * y, z * z, x * y, x * z, y * z])
+        basis = np.hstack([basis, bias * values[:, None]])
+        fits = [_refine(source, points, basis, start) for start in candidates]
         transform, misfit = min(fits, key=lambda fit: fit[1])
-        starts = [transform]
+        # Coarse scales have little contrast and can mislead, so the starts get a second try.
+        candidates = [transform, *starts] if spacing_mm > 3 else [transform]
     return transform, 1 - misfit
 
 

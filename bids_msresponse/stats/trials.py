@@ -48,7 +48,7 @@ SIZES = (
     10_000,
 )
 TARGETS = (0.8, 0.9)
-TRIALS = 120
+TRIALS = 800
 LARGEST_DRAWN = 160  # A larger trial is drawn at this size, with its effect scaled to match.
 LARGEST_SIZED = 100_000
 
@@ -196,9 +196,8 @@ def power_curve(
     if not endpoint.effect.any():
         return None
     rng, columns = np.random.default_rng(seed), np.arange(endpoint.to_measures.shape[1])
-    least, trials = DESIGNS[design], TRIALS * (2 if len(columns) > 1 else 6)
     size, sizes, found = 40.0, [], []
-    for trial in range(trials):
+    for trial in range(TRIALS):
         drawn = min(2 * round(size / 2), LARGEST_DRAWN)
         patients = size if size > LARGEST_DRAWN else drawn
         effect = fraction * endpoint.effect * np.sqrt(patients / drawn)
@@ -206,8 +205,10 @@ def power_curve(
         sizes.append(patients)
         found.append(contrast.p_value(columns, rng, round(5 / alpha) - 1) <= alpha)
         # A staircase that lingers at 50% power for a third of the trials, then at 85%.
-        aim, stride = (0.5 if trial < trials / 3 else 0.85), max(3 / (1 + trial / 4), 0.35)
-        size = float(np.clip(size * np.exp(stride * (aim - found[-1])), least, LARGEST_SIZED))
+        aim, stride = (0.5 if trial < TRIALS / 3 else 0.85), max(3 / (1 + trial / 4), 0.35)
+        size = float(
+            np.clip(size * np.exp(stride * (aim - found[-1])), DESIGNS[design], LARGEST_SIZED)
+        )
     root, side = np.sqrt(sizes), np.where(found, 1, -1)
     usual = np.median(root)
 
