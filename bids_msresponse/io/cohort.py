@@ -12,7 +12,7 @@ from bids_msresponse.io.tables import MISSING_VALUE, read_table, tidy
 from bids_msresponse.settings import FORMAT_VERSION
 from bids_msresponse.stats.measures import is_measure
 
-DEFAULT_SITE = "site1"
+DEFAULT_SITE = "unnamed"  # Counts as no site, or two such tables would pool as one hospital.
 VISIT = ["site", "participant_id", "session_id"]
 TEXT = {
     "participant_id": "The patient's label",
@@ -164,7 +164,7 @@ def as_cohort(table: pd.DataFrame, source: str, site: str = DEFAULT_SITE) -> pd.
         table["site"] = table["site"].fillna(
             table.groupby("participant_id")["site"].transform("first")
         )
-    table["site"] = table["site"].fillna(site)
+    table["site"] = table["site"].fillna(site).replace(DEFAULT_SITE, site)
     patients = table.groupby(VISIT[:2])
     if "arm" in table:
         table["arm"] = table["arm"].fillna(patients["arm"].transform("first"))

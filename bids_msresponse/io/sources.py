@@ -98,34 +98,27 @@ def gather(source: Path, out: Path, site: str = cohort.DEFAULT_SITE) -> Gathered
     if not source.is_dir():
         return Gathered(cohort.read_cohort(source, site), none)
     table = _fingerprints(source, list_participants(source))
-    analysed = next(
-        filter(Path.exists, (source / "group" / "cohort.tsv", source / "cohort.tsv")), None
-    )
-    if table is not None and (dataset := linked_dataset(source)):
-        return _from_dataset(dataset, source, site, table)
-    # Away from its dataset, a folder's own group run has the freshest timing and the exclusions.
-    if analysed and (table is None or (source != out and _covers(analysed, table))):
+    analysed = source / "cohort.tsv" if source.name == "group" else source / "group" / "cohort.tsv"
+    # A site's own group run holds its reviewer's exclusions, so it stands while it is up to date.
+    if analysed.exists() and (table is None or (source != out and _covers(analysed, table))):
         return Gathered(cohort.read_cohort(analysed, site), none)
     if table is None:
         raise InputError(
             f"{source} is neither a BIDS dataset nor an output folder. Check the path."
         )
+    if dataset := linked_dataset(source):
+        return _from_dataset(dataset, source, site, table)
     return Gathered(cohort.as_cohort(table, source.name, site), none)
 
 
 def _covers(analysed: Path, fingerprints: pd.DataFrame) -> bool:
     """Whether a group run saw just these fingerprints: each is in its table or listed as out."""
-    rows = cohort.read_cohort(analysed)
-    left_out = analysed.with_name("left_out.tsv")
-    listed = (
-        read_table(left_out, "participant_id", lambda _: False) if left_out.exists() else rows[:0]
-    )
-    gone = listed["session_id"].notna() & ~listed.get("reason", pd.Series(dtype=str)).isin(
-        [NOT_PROCESSED, NO_TIME]
-    )
-    return rows["icv_ml"].isin(fingerprints["icv_ml"]).all() and len(rows) + gone.sum() == len(
-        fingerprints
-    )
+    rows = read_table(analysed, "participant_id", cohort.is_number)
+    left_out = read_table(analysed.with_name("left_out.tsv"), "participant_id", lambda _: False)
+    gone = left_out["session_id"].notna() & ~left_out["reason"].isin([NOT_PROCESSED, NO_TIME])
+    same_fit = rows["brain_ml"].isin(fingerprints["brain_ml"]).all()
+    timed = rows["years_from_treatment"].notna().any()
+    return timed and same_fit and len(rows) + gone.sum() == len(fingerprints)
 
 
 def site_names(sources: list[Path]) -> list[str]:

@@ -23,7 +23,7 @@ SUMMARY = "group/summary.json"
 NAMED_ON_SCREEN = 20
 
 # Measured by benchmarks/speed.py, with a margin.
-BASE_MB, THREAD_MB_PER_1000_VISITS, MB_PER_1000_VISITS = 450, 40, 35
+BASE_MB, THREAD_MB_PER_1000_VISITS, MB_PER_1000_VISITS = 450, 15, 18
 
 
 def _gather(args: argparse.Namespace) -> sources.Gathered:

@@ -52,6 +52,24 @@ def test_the_analysed_table_gives_the_same_verdict_again(pooled, tmp_path):
     assert summary(tmp_path)["primary"] == summary(pooled / "out")["primary"]
 
 
+def test_tables_from_sites_that_gave_no_name_pool_as_two_sites(tmp_path):
+    for seed in (0, 1):
+        cohort(seed, regions=2).to_csv(tmp_path / "table.csv", index=False)
+        run(tmp_path / "table.csv", tmp_path / f"hospital{seed}", "group", "--primary-only", *QUICK)
+    sources = (
+        tmp_path / "hospital0",
+        tmp_path / "out",
+        "group",
+        "--pool",
+        tmp_path / "hospital1/group/cohort.tsv",
+    )
+    run(*sources, "--primary-only", *QUICK)
+    assert read(tmp_path / "out/group/sites.tsv")[["site", "patients"]].values.tolist() == [
+        ["hospital0", 40],
+        ["hospital1", 40],
+    ]
+
+
 def test_one_new_patient_is_scored(pooled, tmp_path):
     cohort(9, patients=1, regions=4).to_csv(tmp_path / "new.csv", index=False)
     result = run(
