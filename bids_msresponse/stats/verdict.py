@@ -143,7 +143,7 @@ def sentence(primary: dict, strongest: pd.Series, check: Recheck | None, alpha: 
         survival = "too few patients remain to check this"
     else:
         outcome = "survives" if check.p_value <= alpha else "does not survive"
-        survival = f"the change {outcome} ({_p(check.p_value)})"
+        survival = f"the change {outcome} ({_p(check.p_value)} in {check.patients} patients)"
     return (
         f"The course changed at the start of treatment ({figures}): {course} afterwards, {rates}; "
         f"without the six months on either side of the start, {survival}. "
