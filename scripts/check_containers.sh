@@ -30,6 +30,8 @@ buildah push --quiet --disable-compression bids-msresponse "oci-archive:$scratch
 apptainer --quiet build --force --mksquashfs-args "-comp lz4" --build-arg ARCHIVE="$scratch/image.tar" \
     "$scratch/image.sif" singularity/bids-msresponse.def
 
+# The last digits of linear algebra depend on its kernel, which containers choose for themselves.
+unset OPENBLAS_CORETYPE OPENBLAS_L2_SIZE
 install -d -m 777 "$scratch"/{oci,sif}
 for level in participant group; do
     bids-msresponse "$bids" "$scratch/pip" $level

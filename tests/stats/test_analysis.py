@@ -3,7 +3,9 @@ import pandas as pd
 import pytest
 
 from bids_msresponse import api
+from bids_msresponse.parallel import silent
 from bids_msresponse.stats.comparison import Contest
+from bids_msresponse.stats.paper.confounders import confounder_check
 from tests.helpers import DATA, cohort, needs_data, study_of
 
 QUICK = {"primary_only": True, "splits": 10}
@@ -188,8 +190,14 @@ def test_the_papers_search_finds_an_auc_in_noise_and_null_auc_shows_it():
     assert results.summary["verdict"] == "not-detected"
     assert len(results.tables["paper/table1_auc"]) == 14
     assert all(pd.isna(model["p_value"]) for model in results.summary["models"])
-    makers = results.tables["paper/table3_confounders"].set_index("confounder").loc["manufacturer"]
-    assert makers["before_low"] <= makers["before"] <= makers["before_high"]
+
+
+def test_regression_takes_a_confounder_from_predictable_to_chance():
+    table = cohort(patients=124)
+    table.loc[table.sex == "M", table.filter(like="vol_").columns] *= 1.08
+    sex = confounder_check(study_of(table), 10, 0, 1, silent).set_index("confounder").loc["sex"]
+    assert sex["before"] > 0.9
+    assert 0.35 < sex["after"] < 0.65
 
 
 def test_sites_report_their_own_effects():

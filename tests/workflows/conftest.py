@@ -1,3 +1,4 @@
+import os
 import shutil
 from types import SimpleNamespace
 
@@ -5,6 +6,13 @@ import pytest
 
 from bids_msresponse.simulate.dataset import Course, write_dataset
 from tests.helpers import run
+
+REPORT_CONNECTIONS = """
+import sys
+print("watching", file=sys.stderr)
+EVENTS = "socket.connect", "socket.getaddrinfo", "socket.gethostbyname", "socket.sendto"
+sys.addaudithook(lambda event, args: event in EVENTS and print("NETWORK", args, file=sys.stderr))
+"""
 
 
 @pytest.fixture(scope="session")
@@ -17,7 +25,9 @@ def processed(tmp_path_factory, phantom):
     broken.parent.mkdir(parents=True)
     broken.write_bytes((scans / "sub-01/ses-1/anat/sub-01_ses-1_T1w.nii.gz").read_bytes()[:20_000])
     before = {path: path.stat().st_mtime_ns for path in scans.rglob("*")}
-    result = run(scans, out, "participant", "--participant_label", "01", "02", "--n_cpus", 2)
+    (folder / "sitecustomize.py").write_text(REPORT_CONNECTIONS)
+    flags = "--participant_label", "01", "02", "--n_cpus", 2
+    result = run(scans, out, "participant", *flags, env=os.environ | {"PYTHONPATH": str(folder)})
     return SimpleNamespace(scans=scans, out=out, truth=truth, result=result, before=before)
 
 

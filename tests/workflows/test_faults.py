@@ -1,4 +1,5 @@
 import resource
+import shutil
 import subprocess
 import time
 from pathlib import Path
@@ -6,6 +7,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from bids_msresponse import limits
 from bids_msresponse.io.store import Record, Store
 from bids_msresponse.options import build_parser
 from bids_msresponse.workflows.plan import make_plan
@@ -118,3 +120,51 @@ def test_a_failed_write_gives_a_clear_message_and_keeps_earlier_results(tmp_path
     assert result.returncode == 4
     assert "free space" in result.stderr and "Traceback" not in result.stderr
     assert summary(tmp_path / "out")["settings"]["splits"] == 5
+
+
+def test_a_folder_that_cannot_be_written_gives_a_clear_message(processed, tmp_path):
+    (tmp_path / "file").touch()
+    result = run(processed.scans, tmp_path / "file/out", "participant", "--skip-bids-validator")
+    assert result.returncode == 4
+    assert "permissions" in result.stderr and "Traceback" not in result.stderr
+
+
+def test_jobs_for_different_patients_share_output_and_work_folders(copied, tmp_path):
+    scans, out = copied
+    for label in ("03", "04"):
+        (scans / f"sub-{label}/anat").mkdir(parents=True)
+        shutil.copy(
+            scans / "sub-02/anat/sub-02_T1w.nii.gz",
+            scans / f"sub-{label}/anat/sub-{label}_T1w.nii.gz",
+        )
+    jobs = {
+        label: start(
+            scans, out, "participant", "--participant-label", label, "--work-dir", tmp_path / "work"
+        )
+        for label in ("03", "04")
+    }
+    for label, job in jobs.items():
+        assert f"failed: sub-{label}: sub-{label}_T1w.nii.gz is truncated" in job.communicate()[1]
+    assert len(list(out.glob("sub-*/*_fingerprints.tsv"))) == 4
+    assert len(list((tmp_path / "work").iterdir())) == 2
+
+
+def test_limits_default_to_the_jobs_and_the_containers(tmp_path, monkeypatch):
+    monkeypatch.setenv("SLURM_CPUS_PER_TASK", "1")
+    monkeypatch.setenv("SLURM_MEM_PER_CPU", "900")
+    assert (limits.allowed_cpus(), limits.allowed_memory_mb()) == (1, 900)
+    (tmp_path / "memory.max").write_text(f"{700 * 2**20}\n")
+    monkeypatch.setattr(limits, "CGROUP_LIMITS", [tmp_path / "memory.max"])
+    assert limits.allowed_memory_mb() == 700
+
+
+def test_one_core_means_one_core(tmp_path):
+    cohort(regions=72).to_csv(tmp_path / "cohort.csv", index=False)
+    started, before = time.monotonic(), resource.getrusage(resource.RUSAGE_CHILDREN).ru_utime
+    assert (
+        run(tmp_path / "cohort.csv", tmp_path, "group", "--primary-only", "--n-cpus", 1).returncode
+        == 0
+    )
+    assert resource.getrusage(resource.RUSAGE_CHILDREN).ru_utime - before < 1.05 * (
+        time.monotonic() - started
+    )

@@ -40,6 +40,11 @@ def test_the_dataset_is_untouched_and_no_work_files_stay(processed):
     assert not list(processed.out.rglob("*.pickle"))
 
 
+def test_no_process_opens_a_network_connection(processed):
+    assert processed.result.stderr.count("watching") >= 3
+    assert "NETWORK" not in processed.result.stderr
+
+
 def test_the_official_validator_accepts_the_outputs(processed):
     assert validation_errors(processed.out) == []
 

@@ -5,7 +5,7 @@ import pandas as pd
 from sklearn.linear_model import BayesianRidge
 
 from bids_msresponse.parallel import Progress, in_threads
-from bids_msresponse.stats.evaluation import Performance, held_out_patients, mean_interval
+from bids_msresponse.stats.evaluation import FOLDS, Performance, held_out_patients, mean_interval
 from bids_msresponse.stats.measures import Measures, is_logarithmic
 from bids_msresponse.stats.periods import Periods
 from bids_msresponse.stats.series import ratio
@@ -40,16 +40,40 @@ def _standardised(values: np.ndarray) -> np.ndarray:
     return ratio(centred, centred.std(axis=0))
 
 
-def deconfounded(table: pd.DataFrame, values: np.ndarray) -> np.ndarray:
-    """Residuals of a Bayesian ridge regression of each measure on the covariates at hand."""
-    covariates = table[[c for c in REGRESSED if c in table and table[c].nunique() > 1]]
-    if covariates.empty:
-        return values
-    design, left = _standardised(pd.get_dummies(covariates).to_numpy(float)), _standardised(values)
-    for column, seen in zip(left.T, np.isfinite(values).T, strict=True):
-        if column.any():
-            column -= BayesianRidge().fit(design[seen], column[seen]).predict(design)
-    return np.where(np.isfinite(values), left, np.nan)
+class Regression:
+    """A Bayesian ridge regression of each standardised measure on the covariates at hand."""
+
+    def __init__(self, table: pd.DataFrame, values: np.ndarray) -> None:
+        covariates = table[[c for c in REGRESSED if c in table and table[c].nunique() > 1]]
+        dummies = (
+            pd.get_dummies(covariates).to_numpy(float) if len(covariates.columns) else values[:, :0]
+        )
+        self.design, self.values, self.seen = (
+            _standardised(dummies),
+            _standardised(values),
+            np.isfinite(values),
+        )
+        self.penalty, self.fitted = np.ones(values.shape[1]), np.zeros(values.shape)
+        for k in np.flatnonzero(self.values.any(axis=0) & self.design.any()):
+            model = BayesianRidge().fit(
+                self.design[self.seen[:, k]], self.values[self.seen[:, k], k]
+            )
+            self.penalty[k], self.fitted[:, k] = (
+                model.lambda_ / model.alpha_,
+                model.predict(self.design),
+            )
+
+    @property
+    def residuals(self) -> np.ndarray:
+        return np.where(self.seen, self.values - self.fitted, np.nan)
+
+    def residuals_learned_from(self, train: np.ndarray) -> np.ndarray:
+        """With the same priors, but coefficients from the `train` scans alone; 0 where missing."""
+        x, y = (a - a[train].mean(axis=0) for a in (self.design, self.values))
+        sizes, axes = np.linalg.eigh(x[train].T @ x[train])
+        x = x @ axes
+        left = y - x @ (x[train].T @ y[train] / (sizes[:, None] + self.penalty))
+        return ratio(left * self.seen, left[train].std(axis=0))
 
 
 def _dichotomised(values: pd.Series) -> np.ndarray:
@@ -63,21 +87,31 @@ def _dichotomised(values: pd.Series) -> np.ndarray:
 def confounder_check(
     study: Study, splits: int, seed: int, threads: int, progress: Progress
 ) -> pd.DataFrame:
-    """How well an SVM predicts each confounder from a scan, before and after the regression."""
-    table, series, before = study.table, study.series, on_paper_scale(study.sided)
-    stages = {"before": _standardised(before), "after": _standardised(deconfounded(table, before))}
+    """How well an SVM predicts each confounder from a scan, before and after the regression.
+
+    The regression is refitted in each split. Fitted to all scans, it makes test scans err opposite
+    to training scans, and the AUC falls to nearly 0 instead of 0.5.
+    """
+    table, series = study.table, study.series
+    regression = Regression(table, on_paper_scale(study.sided))
 
     def check(name: str) -> dict:
         known = table[name].notna().to_numpy() if name in table else np.zeros(len(table), bool)
         row: dict = {"confounder": name}
-        if not known.any():
+        if len(np.unique(series.patient[known])) < FOLDS:
             return row
         label, patient = _dichotomised(table.loc[known, name]), series.patient[known]
         scans = Periods(patient, patient, 0 * patient, label, label, np.empty(0))
         rng = np.random.default_rng(seed)
         test = held_out_patients(scans, len(series.site), splits, rng)[:, patient]
-        for stage, features in stages.items():
-            scores = svm_scores(features[known], label, ~test, test)
+        after = []
+        for rows in test:
+            train = known.copy()
+            train[known] = ~rows
+            left = regression.residuals_learned_from(train)[known]
+            after.append(svm_scores(left, label, ~rows[None], rows[None])[0])
+        before = svm_scores(regression.values[known], label, ~test, test)
+        for stage, scores in (("before", before), ("after", np.array(after))):
             figures = mean_interval(Performance.of(scores, test, scans).split_aucs)
             row |= dict(zip((stage, f"{stage}_low", f"{stage}_high"), figures, strict=True))
         return row

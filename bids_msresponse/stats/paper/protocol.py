@@ -20,7 +20,7 @@ from bids_msresponse.stats.evaluation import (
 from bids_msresponse.stats.fisher import fisher_trials
 from bids_msresponse.stats.measures import Measures
 from bids_msresponse.stats.nuisance import observed
-from bids_msresponse.stats.paper.confounders import confounder_check, deconfounded, on_paper_scale
+from bids_msresponse.stats.paper.confounders import Regression, confounder_check, on_paper_scale
 from bids_msresponse.stats.paper.search import Selection, Task, model_scores, search
 from bids_msresponse.stats.periods import find_periods, trajectories
 from bids_msresponse.stats.study import Study
@@ -53,7 +53,7 @@ class Protocol:
         return trajectories(lines.slopes(np.nan_to_num(values)), self.study.sided.sides()[1])
 
     def adjusted(self, sided: Measures) -> np.ndarray:
-        return deconfounded(self.study.table, on_paper_scale(sided))
+        return Regression(self.study.table, on_paper_scale(sided)).residuals
 
     def fit(self, signs: np.ndarray, label: np.ndarray, stage: str) -> dict[str, Fitted]:
         periods, sets, fits = replace(self.periods, label=label), self.study.sets, {}
