@@ -104,6 +104,7 @@ def run_on_slurm(
         raise InputError(
             "--executor slurm needs sbatch. Run it on a submit host, outside a container."
         )
+    os.environ.setdefault("LOGNAME", "user")  # nipype names jobs after it, and fails without it.
     private = jobs[0].out / PRIVATE
     private.mkdir(parents=True, exist_ok=True)
     folder = Path(tempfile.mkdtemp(prefix="slurm-", dir=private))
