@@ -51,7 +51,7 @@ def test_killed_it_resumes_and_two_jobs_for_one_patient_give_the_same_table(proc
 def test_a_worker_past_the_memory_ceiling_fails_its_patient_and_the_rest_finish(
     processed, tmp_path
 ):
-    result = run(processed.scans, tmp_path, "participant", "--mem-mb", 900)
+    result = run(processed.scans, tmp_path, "participant", "--mem-mb", 1500)
     assert result.returncode == 1
     assert "failed: sub-01: Its process was killed" in result.stderr
     assert (tmp_path / "sub-02.html").exists()
@@ -85,7 +85,7 @@ def test_only_what_an_output_depends_on_redoes_it(copied, change, flags, current
 
 @pytest.mark.parametrize("renames", range(6))
 def test_a_crash_while_publishing_never_looks_finished(tmp_path, monkeypatch, renames):
-    store, rename = Store(tmp_path, "owner"), Path.replace
+    store, rename, done = Store(tmp_path, "owner"), Path.replace, []
 
     def publish(key, names):
         with store.staging() as staged:
@@ -93,12 +93,14 @@ def test_a_crash_while_publishing_never_looks_finished(tmp_path, monkeypatch, re
                 (staged / name).write_text(key)
             store.publish(staged, Record(key), "seal")
 
-    def failing(path, target, left=iter(range(renames))):  # noqa: B008
-        next(left)
+    def failing(path, target):
+        done.append(target)
+        if len(done) > renames:
+            raise KeyboardInterrupt
         return rename(path, target)
 
     publish("old", ["a", "stale", "seal"])
-    with monkeypatch.context() as patch, pytest.raises(StopIteration):
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(Path, "replace", failing)
         publish("new", ["a", "b", "z", "seal"])
     files = {path.name: path.read_text() for path in tmp_path.glob("[a-z]*")}

@@ -99,10 +99,12 @@ def test_in_a_browser_figures_load_tables_sort_and_markup_stays_text(pooled, tmp
     page = (pooled / "out/group.html").read_text()
     assert not re.search(r'(src|href)="(?!data:)', page)
     probe = """<script>onload = () => {
-      const table = document.querySelector("table");
+      const table = [...document.querySelectorAll("table")].find(t => t.rows.length == 25);
+      const aucs = () => [...table.tBodies[0].rows].map(row => +row.cells[1].textContent);
+      const sorted = () => aucs().every((auc, k, all) => k == 0 || all[k - 1] <= auc);
+      const before = sorted();
       table.querySelectorAll("th")[1].click();
-      const loaded = [...document.images].every(image => image.naturalWidth);
-      document.title = [loaded, table.tBodies[0].rows[0].cells[1].textContent];
+      document.title = [[...document.images].every(image => image.naturalWidth), before, sorted()];
     }</script>"""
     (tmp_path / "page.html").write_text(page + probe)
     quiet = (
@@ -120,7 +122,7 @@ def test_in_a_browser_figures_load_tables_sort_and_markup_stays_text(pooled, tmp
     shown = subprocess.run(
         [*command, (tmp_path / "page.html").as_uri()], capture_output=True, text=True, timeout=120
     ).stdout
-    assert "<title>true,0</title>" in shown
+    assert "<title>true,false,true</title>" in shown
     assert "42pwned" not in shown and "&lt;img src=x" in shown
 
 

@@ -28,7 +28,10 @@ def test_generated_files_are_up_to_date(name):
 
 
 def test_the_descriptor_is_valid():
-    assert boutiques.validate(str(ROOT / "boutiques/bids-msresponse.json")) == "OK"
+    descriptor = (ROOT / "boutiques/bids-msresponse.json").read_text()
+    boutiques.validate(descriptor)
+    with pytest.raises(boutiques.DescriptorValidationError):
+        boutiques.validate(descriptor.replace("[SOURCE] ", ""))
 
 
 def test_the_manual_builds_and_gives_the_quality_limits(tmp_path):
