@@ -114,6 +114,17 @@ def test_group_leaves_out_a_visit_whose_scan_changed_after_processing(copied):
     assert summary(out)["visits"] == 1
 
 
+def test_group_refuses_to_mix_patients_processed_with_other_settings(copied):
+    scans, out = copied
+    table = (out / "sub-01/sub-01_fingerprints.tsv").read_text()
+    (out / "sub-02/sub-02_fingerprints.tsv").write_text(
+        table.replace("sub-01", "sub-02").replace("\tshare", "\tany")
+    )
+    result = run(scans, out, "group")
+    assert result.returncode == 3
+    assert "disconnection is any for sub-02" in result.stderr
+
+
 def test_a_dry_run_lists_every_problem_and_writes_nothing(copied, tmp_path):
     scans, _ = copied
     (scans / "sub-02/anat/sub-02_FLAIR.nii").write_text("not an image")
