@@ -9,6 +9,7 @@ from bids_msresponse.imaging.template import GRID
 from bids_msresponse.imaging.volume import Grid, Volume, resample
 
 QUANTILES = (0.02, 0.1, 0.25, 0.5, 0.75, 0.9)
+STRIPPED_MARGIN_MM = 3
 
 
 def _waves() -> tuple[np.ndarray, ...]:
@@ -85,7 +86,11 @@ def equal_contrast(values: np.ndarray, usable: np.ndarray) -> np.ndarray:
 
 
 def well_inside(scan: Volume, grid: Grid) -> np.ndarray:
-    """Where on `grid` the scan has data on all sides: not in its outer half slices."""
-    inner = np.zeros(scan.grid.shape, np.float32)
-    inner[1:-1, 1:-1, 1:-1] = 1
+    """Where on `grid` the scan has data on all sides: not in its outer half slices.
+
+    Nor near the edge of a stripped brain, which shows the mask that was used and not the anatomy.
+    """
+    steps = max(2, round(STRIPPED_MARGIN_MM / scan.grid.spacing.max()))
+    kept = ndimage.binary_fill_holes(scan.data > 0)
+    inner = np.pad(ndimage.binary_erosion(kept, None, steps, border_value=1)[1:-1, 1:-1, 1:-1], 1)
     return resample(scan.holding(inner), grid).data > 0.5

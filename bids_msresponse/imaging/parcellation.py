@@ -4,6 +4,7 @@ The tissue network says what a voxel is. The atlas says only which region of tha
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy import ndimage, sparse
@@ -39,10 +40,21 @@ class Atlas:
 @dataclass(frozen=True, eq=False)
 class Parcellation:
     labels: Volume
-    amounts: sparse.csr_array
-    """(label, flat voxel of `GRID`): the fraction of each voxel that each region fills."""
-    brain: np.ndarray
-    """The fraction of each flat voxel that is brain tissue."""
+    pieces: sparse.csr_array
+    """(piece, flat voxel of `GRID`): the fraction of each voxel that each piece fills.
+
+    The pieces are each label's brain tissue, and then each label's ventricular fluid.
+    """
+
+    @cached_property
+    def brain(self) -> np.ndarray:
+        """The fraction of each flat voxel that is brain tissue."""
+        return self.pieces[: self.pieces.shape[0] // 2].sum(axis=0)
+
+    def amounts(self, weights: np.ndarray | None = None) -> np.ndarray:
+        """(tissue or fluid, label): the sum of `weights` over each piece, or its size in voxels."""
+        sums = self.pieces.sum(axis=1) if weights is None else self.pieces @ weights
+        return sums.reshape(2, -1)
 
 
 def spread(labels: np.ndarray, reach_mm: float = np.inf) -> np.ndarray:
@@ -85,13 +97,11 @@ def parcellate(probabilities: np.ndarray, to_template: Volume, atlas: Atlas) -> 
     shares = probabilities.reshape(-1, len(Tissue))
     voxel, kind = np.nonzero(shares[:, 1:] > NEGLIGIBLE)
     kind += 1
-    share = shares[voxel, kind]
-    amounts = sparse.csr_array(
-        (share, (lookup[kind, there[voxel]], voxel)), (int(atlas.labels.data.max()) + 1, flat.size)
-    )
+    count = int(atlas.labels.data.max()) + 1
+    piece = lookup[kind, there[voxel]] + count * (kind == Tissue.VENTRICLE)
+    pieces = sparse.csr_array((shares[voxel, kind], (piece, voxel)), (2 * count, flat.size))
     labels = lookup[shares.argmax(axis=1), there].reshape(GRID.shape)
-    brain = np.bincount(voxel, share * (kind != Tissue.VENTRICLE), flat.size)
-    return Parcellation(Volume(labels, GRID.affine), amounts, brain.astype(np.float32))
+    return Parcellation(Volume(labels, GRID.affine), pieces)
 
 
 def labels_onto(labels: Volume, grid: Grid, warp: Volume | None = None) -> np.ndarray:

@@ -113,7 +113,7 @@ def fit_patient(
 
     parcellation = parcellate(anatomy.probabilities, anatomy.to_template.forward, atlas)
     t1w = {n: m.in_patient_space(m.visit.t1w) for n, m in visits.items() if m.visit.t1w}
-    changes = measure_change(list(t1w.values()), anatomy.brain, lesions, parcellation.amounts)
+    changes = measure_change(list(t1w.values()), anatomy.brain, lesions, parcellation.pieces)
     for name, change in zip(t1w, changes, strict=True):
         visits[name] = replace(visits[name], change=change)
 
@@ -159,24 +159,20 @@ def fingerprint(
     patient: Patient, name: str, cut: Disconnection | None, atlas: Atlas
 ) -> dict[str, float]:
     """One visit's measures. What its scans do not show is NaN."""
-    m, amounts, brain = (
-        patient.visits[name],
-        patient.parcellation.amounts,
-        patient.parcellation.brain,
-    )
-    scale = abs(np.linalg.det(m.patient_to_visit))
-    volumes, brain_ml = np.full(amounts.shape[0], np.nan), np.nan
+    m, brain = patient.visits[name], patient.parcellation.brain
+    sizes, scale = patient.parcellation.amounts(), abs(np.linalg.det(m.patient_to_visit))
+    volumes, brain_ml = np.full(sizes.shape[1], np.nan), np.nan
     if m.visit.t1w:
         covered = _covered(m.in_patient_space(m.visit.t1w))
-        voxel_ml = m.change.expansion().ravel() * (GRID.voxel_ml * scale)
-        whole = amounts @ covered > MIN_REGION_COVERAGE * amounts.sum(axis=1)
-        sharpened_ml = m.change.sharpening * amounts.sum(axis=1) * GRID.voxel_ml * scale
-        volumes = np.where(whole, amounts @ voxel_ml + sharpened_ml, np.nan)
+        grown = sizes.ravel() * m.change.growth * GRID.voxel_ml * scale
+        tissue_ml, fluid_ml = grown.reshape(sizes.shape)
+        seen = patient.parcellation.amounts(covered).sum(axis=0)
+        whole = seen > MIN_REGION_COVERAGE * sizes.sum(axis=0)
+        volumes = np.where(whole, tissue_ml + fluid_ml, np.nan)
         if np.average(covered, weights=brain) > MIN_BRAIN_COVERAGE:
-            fluid = [region.index for region in atlas.regions if region.fluid]
-            brain_ml = float(brain @ voxel_ml + np.delete(sharpened_ml, fluid).sum())
+            brain_ml = tissue_ml.sum()
     lesion_ml = count = np.nan
-    disconnection = np.full(amounts.shape[0], np.nan)
+    disconnection = np.full(sizes.shape[1], np.nan)
     # Lesions outside a short slab would look healed.
     if m.lesions and cut and np.average(_covered(m.lesions), weights=brain) > MIN_BRAIN_COVERAGE:
         mask = m.lesions.moved(m.patient_to_visit)

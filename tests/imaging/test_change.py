@@ -1,0 +1,78 @@
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from scipy import ndimage
+
+from bids_msresponse.imaging.change import NO_CHANGE, measure_change
+from bids_msresponse.imaging.deformations import Deformations
+from bids_msresponse.imaging.parcellation import parcellate
+from bids_msresponse.imaging.template import COARSE_GRID, GRID, Tissue
+from bids_msresponse.imaging.volume import Volume, resample, smooth
+from bids_msresponse.io import resources
+from bids_msresponse.simulate.acquisition import degrade
+from bids_msresponse.simulate.scans import shrinking
+
+LEFT_THALAMUS, RIGHT_THALAMUS, LEFT_VENTRICLE = 60, 59, 52
+
+
+@pytest.fixture(scope="module")
+def head(phantom):
+    tissue = resources.template_tissue()
+    probabilities = np.eye(len(Tissue), dtype=np.float32)[tissue]
+    return SimpleNamespace(
+        scan=resample(phantom.t1w, GRID),
+        brain=Volume(ndimage.binary_closing(tissue > 0, iterations=2), GRID.affine),
+        regions=parcellate(probabilities, NO_CHANGE.shift, resources.atlas()),
+    )
+
+
+def losing(head, shares):
+    """The scan after each label has lost that share of its volume."""
+    loss = sum(share * (head.regions.labels.data == label) for label, share in shares.items())
+    return resample(head.scan, GRID, shrinking(Volume(loss, GRID.affine)))
+
+
+def volumes(head, scans):
+    """(visit, label) in voxels, with the whole brain as the last label."""
+    noisy = [degrade(s, 0.03, 0.01, np.random.default_rng(int(s.data.sum()))) for s in scans]
+    none, sizes = head.brain.holding(np.zeros(GRID.shape, bool)), head.regions.amounts()
+    changes = measure_change(noisy, head.brain, none, head.regions.pieces)
+    grown = np.array([sizes * change.growth.reshape(sizes.shape) for change in changes])
+    return np.column_stack([grown.sum(axis=1), grown[:, 0].sum(axis=1)]) + 1e-9
+
+
+def test_pull_and_hessian_follow_from_shift(head):
+    model, rng = Deformations(head.regions.pieces[[0, 44, 59, 60]]), np.random.default_rng(0)
+    parameters = rng.standard_normal(len(model.restraint))
+    field = rng.standard_normal((3, *COARSE_GRID.shape), np.float32)
+    along = (field * model.shift(parameters)).sum(axis=0, dtype=float)
+    assert parameters @ model.pull(field) == pytest.approx(along.sum(), rel=1e-3)
+    assert parameters @ model.hessian(field) @ parameters == pytest.approx(
+        np.square(along).sum(), rel=1e-3
+    )
+
+
+def test_small_and_large_changes_are_recovered_alike_in_any_order(head):
+    """Or a straight trajectory would bend, and a bend reads as an effect."""
+    scans = [
+        losing(head, {LEFT_THALAMUS: 1 - 0.97**k, LEFT_VENTRICLE: 1 - 1.08**k}) for k in (0, 1, 4)
+    ]
+    found = volumes(head, scans)
+    rates = np.log(found[1:] / found[0]) / [[1], [4]]
+    np.testing.assert_allclose(rates[:, LEFT_THALAMUS], np.log(0.97), rtol=0.2)
+    np.testing.assert_allclose(rates[:, LEFT_VENTRICLE], np.log(1.08), rtol=0.2)
+    np.testing.assert_allclose(rates[:, RIGHT_THALAMUS], 0, atol=0.003)
+    np.testing.assert_allclose(volumes(head, scans[::-1])[::-1], found, rtol=1e-4)
+
+
+def test_blur_contrast_and_another_brain_mask_are_no_change(head):
+    def stripped(scan, margin):
+        return scan.holding(scan.data * ndimage.binary_erosion(head.brain.data, iterations=margin))
+
+    whole = volumes(
+        head, [head.scan, smooth(head.scan, 0.8), head.scan.holding(head.scan.data**1.25)]
+    )
+    masked = volumes(head, [stripped(head.scan, 1), stripped(head.scan, 2)])
+    for found in (whole, masked):
+        np.testing.assert_allclose(found[1:, -1], found[0, -1], rtol=0.003)
