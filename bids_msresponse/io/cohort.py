@@ -9,11 +9,12 @@ import pandas as pd
 
 from bids_msresponse.errors import InputError
 from bids_msresponse.io.tables import MISSING_VALUE, read_table, tidy
-from bids_msresponse.settings import FORMAT_VERSION
+from bids_msresponse.settings import FORMAT_VERSION, PROVENANCE
 from bids_msresponse.stats.measures import is_measure
+from bids_msresponse.stats.series import PATIENT_KEY, VISIT_KEY
 
 DEFAULT_SITE = "unnamed"  # Counts as no site, or two such tables would pool as one hospital.
-VISIT = ["site", "participant_id", "session_id"]
+LABELS = ["participant_id", "session_id"]
 TEXT = {
     "participant_id": "The patient's label",
     "session_id": "The visit's label",
@@ -122,11 +123,11 @@ def _one_spelling(table: pd.DataFrame) -> pd.DataFrame:
 def _check(table: pd.DataFrame, source: str) -> None:
     def refuse(bad: pd.Series, fault: str) -> None:
         if bad.any():
-            visit = " ".join(table.loc[bad, VISIT[1:]].iloc[0].fillna("a row with no label"))
+            visit = " ".join(table.loc[bad, LABELS].iloc[0].fillna("a row with no label"))
             raise InputError(f"{source}: {visit} {fault}")
 
     refuse(table["participant_id"].isna(), "has no participant_id. Fill it in on every row.")
-    refuse(table.duplicated(VISIT), "is given twice. Keep one row per visit.")
+    refuse(table.duplicated(VISIT_KEY), "is given twice. Keep one row per visit.")
     if "format_version" in table:
         version = pd.to_numeric(table["format_version"], errors="coerce")
         refuse(version > FORMAT_VERSION, "is in a newer format. Upgrade bids-msresponse.")
@@ -153,8 +154,8 @@ def as_cohort(table: pd.DataFrame, source: str, site: str = DEFAULT_SITE) -> pd.
         raise InputError(
             f"{source} has no measure. Add brain_ml, lesion_ml, or vol_ or disc_ columns."
         )
-    table = table.reindex(columns=table.columns.union(VISIT, sort=False)).astype(
-        dict.fromkeys(VISIT, str)
+    table = table.reindex(columns=table.columns.union(VISIT_KEY, sort=False)).astype(
+        dict.fromkeys(VISIT_KEY, str)
     )
     totals = table["participant_id"].str.casefold().str.rstrip(":").isin(TOTALS)
     table = table[~totals & table.drop(columns="participant_id").notna().any(axis=1)]
@@ -165,7 +166,7 @@ def as_cohort(table: pd.DataFrame, source: str, site: str = DEFAULT_SITE) -> pd.
             table.groupby("participant_id")["site"].transform("first")
         )
     table["site"] = table["site"].fillna(site).replace(DEFAULT_SITE, site)
-    patients = table.groupby(VISIT[:2])
+    patients = table.groupby(PATIENT_KEY)
     if "arm" in table:
         table["arm"] = table["arm"].fillna(patients["arm"].transform("first"))
     if "years_on_treatment" in table:
@@ -177,7 +178,7 @@ def as_cohort(table: pd.DataFrame, source: str, site: str = DEFAULT_SITE) -> pd.
 
 
 def _visit_numbers(table: pd.DataFrame) -> pd.Series:
-    order = table.groupby(VISIT[:2])["years_from_treatment"].rank(
+    order = table.groupby(PATIENT_KEY)["years_from_treatment"].rank(
         method="first", na_option="bottom"
     )
     return order.map("visit{:02.0f}".format).astype(str)
@@ -212,7 +213,7 @@ def _refuse_repeats(pooled: pd.DataFrame) -> None:
             years=pooled["years_from_treatment"], patient=pooled["participant_id"]
         )
     telling = (measures.iloc[:, :12] > 0).any(axis=1)
-    for keys in (pooled[VISIT], content[telling]):
+    for keys in (pooled[VISIT_KEY], content[telling]):
         digest = pd.util.hash_pandas_object(keys, index=False)
         sources = pd.Series(digest.index.get_level_values(0), digest.index).groupby(
             digest.to_numpy()
@@ -221,7 +222,7 @@ def _refuse_repeats(pooled: pd.DataFrame) -> None:
         if again.any():
             row = again.idxmax()
             raise InputError(
-                f"{' '.join(pooled.loc[row, VISIT[1:]])} of {row[0]} is also in "
+                f"{' '.join(pooled.loc[row, LABELS])} of {row[0]} is also in "
                 f"{sources.transform('first')[row]} ({again.sum()} visits are). Give each visit "
                 "once; "
                 "if these are different people, give the tables different sites."
@@ -233,9 +234,7 @@ def pool(tables: dict[str, pd.DataFrame]) -> pd.DataFrame:
     (first, reference), *others = tables.items()
 
     def made_with(table: pd.DataFrame) -> dict:
-        stated = table.reindex(columns=["format_version", "atlas", "disconnection"]).dropna(
-            axis=1, how="all"
-        )
+        stated = table.reindex(columns=PROVENANCE).dropna(axis=1, how="all")
         return {name: sorted(values.dropna().unique()) for name, values in stated.items()}
 
     for name, table in others:

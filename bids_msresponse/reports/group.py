@@ -10,7 +10,8 @@ from bids_msresponse.io.files import write_text
 from bids_msresponse.reports import figures
 from bids_msresponse.reports.page import data_uri, render, styled, svg
 from bids_msresponse.settings import Analysis
-from bids_msresponse.stats.analysis import Results, provenance
+from bids_msresponse.stats.analysis import Results
+from bids_msresponse.stats.eligibility import provenance
 from bids_msresponse.stats.scoring import Model
 
 

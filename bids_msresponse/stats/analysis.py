@@ -1,6 +1,7 @@
 """From a cohort table to the verdict and every table behind it."""
 
 from dataclasses import asdict, dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,12 +13,11 @@ from bids_msresponse.settings import FORMAT_VERSION, Analysis
 from bids_msresponse.stats import verdict
 from bids_msresponse.stats.comparison import HIGH, LOW, PRIMARY, compare_models, primary_scores
 from bids_msresponse.stats.description import describe_cohort, mean_course
-from bids_msresponse.stats.eligibility import NO_TIME, reasons_to_leave_out
+from bids_msresponse.stats.eligibility import admit, provenance, without_slopes
 from bids_msresponse.stats.evaluation import Performance, held_out_patients, out_of_fold, roc_curve
 from bids_msresponse.stats.fisher import odds_ratios, random_trials
 from bids_msresponse.stats.measures import GLOBAL_SETS
 from bids_msresponse.stats.paper.protocol import run_protocol
-from bids_msresponse.stats.periods import find_periods
 from bids_msresponse.stats.regions import direction, regional_effects
 from bids_msresponse.stats.scoring import Model, fit_model, score_patients, training_scores
 from bids_msresponse.stats.series import PATIENT_KEY, in_order, treated_arm
@@ -25,8 +25,6 @@ from bids_msresponse.stats.sites import site_effects
 from bids_msresponse.stats.study import Study
 from bids_msresponse.stats.trials import size_trials
 
-PROVENANCE = ("format_version", "atlas", "disconnection")
-VISIT_KEY = [*PATIENT_KEY, "session_id"]
 NO_TIMING = (
     "No visit has a time from treatment. Add treatment_start to participants.tsv and acq_time to "
     f"the sessions files, or years_from_treatment. A verdict needs {verdict.MIN_PATIENTS} more "
@@ -42,45 +40,6 @@ class Results:
     tables: dict[str, pd.DataFrame] = field(default_factory=dict)
     """By their path under `group/`, without `.tsv`."""
     model: Model | None = None
-
-
-def provenance(table: pd.DataFrame) -> dict[str, str]:
-    """How the measures were made, which has to be one way for the whole table."""
-    found = {}
-    for column in table.columns.intersection(PROVENANCE):
-        values = table[column].fillna("none").unique()
-        if len(values) > 1:
-            examples = table.groupby(table[column].fillna("none")).first()
-            names = "; ".join(
-                f"{v} for {e.participant_id} at {e.site}" for v, e in examples.iterrows()
-            )
-            raise InputError(
-                f"These visits are not comparable: {column} is {names}. "
-                "Process all patients with the same settings and version."
-            )
-        if table[column].notna().any():
-            found[column] = str(values[0])
-    return found
-
-
-def _admit(table: pd.DataFrame, settings: Analysis, two_arm: bool) -> tuple[pd.DataFrame, dict]:
-    """The visits to analyse, and the tables that say who is in and who is not."""
-    reason = reasons_to_leave_out(table, settings.window, two_arm)
-    left_out = table.loc[reason != "", VISIT_KEY].assign(reason=reason[reason != ""])
-    tables = {"cohort": table[reason.isin(["", NO_TIME])], "left_out": left_out}
-    return table[reason == ""], tables
-
-
-def _without_slopes(study: Study) -> pd.DataFrame:
-    patients, number = study.series.patients, np.arange(len(study.series.site))
-    timed = np.isin(number, find_periods(study.series).patient)
-    reason = np.where(
-        timed,
-        "no slope: a change of acquisition of unknown size hides it",
-        "no slope: no period has visits on two days",
-    )
-    absent = ~np.isin(number, study.periods.patient) & ~study.series.spanning
-    return patients.assign(reason=reason)[absent]
 
 
 def _model_summaries(models: pd.DataFrame) -> list[dict]:
@@ -132,46 +91,78 @@ def _with_odds(
     )
 
 
+@dataclass(frozen=True, eq=False)
+class _Classified:
+    """The primary model, cross-validated."""
+
+    held_out: np.ndarray
+    performance: Performance
+    scores: np.ndarray
+    """Each period's mean over the splits that held it out."""
+
+
+def _classify(
+    study: Study, settings: Analysis, rng: np.random.Generator, progress: Progress
+) -> _Classified | None:
+    """None where there are no treated and untreated slopes to rank against each other."""
+    periods = study.periods
+    held_out = held_out_patients(periods, len(study.series.site), settings.splits, rng)
+    if np.bincount(periods.label, minlength=2).min() < 2:
+        return None
+    fit, test = partial(primary_scores, study), held_out[:, periods.patient]
+    scores = np.array(in_threads(fit, held_out, settings.n_cpus, "Primary model", progress))
+    performance = Performance.of(scores, test, periods)
+    if np.isnan(performance.auc):
+        return None
+    return _Classified(held_out, performance, out_of_fold(scores, test))
+
+
+def _compare_and_size(
+    study: Study,
+    classified: _Classified,
+    detected: bool,
+    settings: Analysis,
+    rng: np.random.Generator,
+    progress: Progress,
+) -> Results:
+    """What the other models and the simulated trials add."""
+    tables, conventional = _comparison(study, classified.held_out, settings, progress)
+    summary = {"models": _model_summaries(tables["models"])}
+    if "dimensions" in tables:
+        summary["high_against_low"] = tables["dimensions"].to_dict("records")
+    power, needed = size_trials(study, detected, settings, progress)
+    trial = _with_odds(power, {"primary": classified.scores} | conventional, study, rng)
+    return Results(
+        summary | {"sample_sizes": needed.to_dict("records")},
+        tables | {"sample_sizes": needed, "trial": trial},
+    )
+
+
 def _answer(study: Study, settings: Analysis, start: Results, progress: Progress) -> Results:
     summary, tables, alpha = dict(start.summary), dict(start.tables), settings.verdict_alpha
-    rng, periods, columns = np.random.default_rng(settings.seed), study.periods, study.sets["joint"]
+    rng, columns = np.random.default_rng(settings.seed), study.sets["joint"]
     p_value = study.contrast.p_value(columns, rng)
     tables["regions"] = regions = regional_effects(study, rng)
     tested = regions[regions["measure"].isin([study.measures.names[c] for c in columns])]
     check = verdict.recheck(study, rng) if study.series.treated is None else None
-
-    held_out = held_out_patients(periods, len(study.series.site), settings.splits, rng)
-    test, performance, model = held_out[:, periods.patient], None, None
-    if np.bincount(periods.label, minlength=2).min() >= 2:
-        scores = np.array(
-            in_threads(
-                lambda h: primary_scores(study, h),
-                held_out,
-                settings.n_cpus,
-                "Primary model",
-                progress,
-            )
-        )
-        performance = Performance.of(scores, test, periods)
-    classified = performance is not None and bool(np.isfinite(performance.auc))
+    classified, model = _classify(study, settings, rng, progress), None
     primary = {
         "model": "-".join(PRIMARY),
-        "auc": performance.auc if performance and classified else None,
-        "ci": list(performance.interval()) if performance and classified else None,
+        "auc": classified and classified.performance.auc,
+        "ci": classified and list(classified.performance.interval()),
         "p_value": p_value,
         "direction": direction(tested["benefit_z"].to_numpy()),
-        "without_months_around_start": asdict(check) if check else None,
+        "without_months_around_start": check and asdict(check),
     }
     summary |= {
         "verdict": "effect" if p_value <= alpha else "not-detected",
         "reason": verdict.sentence(primary, tested.iloc[0], check, alpha),
         "primary": primary,
     }
-    trial_scores = {}
     if classified:
-        trial_scores["primary"] = mean_scores = out_of_fold(scores, test)
-        model = fit_model(study, mean_scores, summary["verdict"], provenance(tables["cohort"]))
-        tables["scores"] = training_scores(model, study, mean_scores)
+        made_with = provenance(tables["cohort"])
+        model = fit_model(study, classified.scores, summary["verdict"], made_with)
+        tables["scores"] = training_scores(model, study, classified.scores)
     if len(study.series.acquisitions) > 1:
         tables["sites"], summary["heterogeneity"] = site_effects(study, rng)
         summary["sites"] = tables["sites"].to_dict("records")
@@ -181,27 +172,19 @@ def _answer(study: Study, settings: Analysis, start: Results, progress: Progress
     leading = tested.groupby(tested["measure"].str[:4])["measure"].head(2).tolist()
     tables["course"] = mean_course(study, leading)
     if settings.protocol == "paper":
-        tables |= {
-            "paper/table6_cohort": tables["description"],
-            "paper/figure4_course": tables["course"],
-        }
-    if classified:
-        compared, conventional = _comparison(study, held_out, settings, progress)
-        tables |= compared
-        summary["models"] = _model_summaries(tables["models"])
-        if "dimensions" in tables:
-            summary["high_against_low"] = tables["dimensions"].to_dict("records")
-        power, tables["sample_sizes"] = size_trials(study, p_value <= alpha, settings, progress)
-        tables["trial"] = _with_odds(power, trial_scores | conventional, study, rng)
-        summary["sample_sizes"] = tables["sample_sizes"].to_dict("records")
-    return Results(summary, tables, model)
+        tables["paper/table6_cohort"] = tables["description"]
+        tables["paper/figure4_course"] = tables["course"]
+    if not classified:
+        return Results(summary, tables)
+    more = _compare_and_size(study, classified, p_value <= alpha, settings, rng, progress)
+    return Results(summary | more.summary, tables | more.tables, model)
 
 
 def _prepare(table: pd.DataFrame, settings: Analysis) -> tuple[Study | None, Results]:
     """The study if it can be answered, and the results that stand either way."""
     table = in_order(table)
     treated = treated_arm(table, settings.control_arm)
-    kept, tables = _admit(table, settings, treated is not None)
+    kept, tables = admit(table, settings, treated is not None)
     summary: dict[str, Any] = {
         "format_version": FORMAT_VERSION,
         "protocol": settings.protocol,
@@ -223,7 +206,7 @@ def _prepare(table: pd.DataFrame, settings: Analysis) -> tuple[Study | None, Res
             summary | {"patients_needed": verdict.MIN_PATIENTS}, tables | {"slopes": slopes}
         )
     study = Study.of(kept, None if treated is None else treated[kept.index])
-    tables["left_out"] = pd.concat([tables["left_out"], _without_slopes(study)], ignore_index=True)
+    tables["left_out"] = pd.concat([tables["left_out"], without_slopes(study)], ignore_index=True)
     tables |= {"slopes": study.slope_table(), "description": describe_cohort(study)}
     summary |= {"patients": len(study.series.site), "visits": len(kept)}
     if reason := verdict.why_withheld(study):
@@ -262,7 +245,7 @@ def size_trial(table: pd.DataFrame, settings: Analysis) -> tuple[pd.DataFrame, p
 
 def score(table: pd.DataFrame, model: Model, settings: Analysis) -> Results:
     """New patients under a saved model. Nothing is learned from them."""
-    kept, tables = _admit(in_order(table), settings, two_arm=False)
+    kept, tables = admit(in_order(table), settings, two_arm=False)
     for column, value in provenance(kept).items():
         if model.provenance.get(column, value) != value:
             raise InputError(
@@ -271,7 +254,7 @@ def score(table: pd.DataFrame, model: Model, settings: Analysis) -> Results:
             )
     in_trial = pd.Series(True, kept.index) if model.design == "two-arm" else None
     study = None if kept.empty else Study.of(kept, in_trial)
-    if study is None or not len(find_periods(study.series)):
+    if study is None or not len(study.timed_periods):
         raise InputError(
             "No patient can be scored. A score needs two usable visits, on different days, on one "
             "side of the start of treatment."

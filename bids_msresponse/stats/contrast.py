@@ -14,7 +14,7 @@ from scipy import stats
 from bids_msresponse.stats.covariance import clip_limits, whitener
 from bids_msresponse.stats.nuisance import Lines, Nuisance
 from bids_msresponse.stats.periods import Periods
-from bids_msresponse.stats.series import ratio, summing
+from bids_msresponse.stats.series import ratio, site_rows, summing
 
 RELABELLINGS = 9999
 CHUNK = 500
@@ -135,11 +135,8 @@ class BeforeAfter(Contrast):
 
     def variance(self, signs: np.ndarray) -> np.ndarray:
         # Residuals are orthogonal to the offsets, so a flipped regressor loses its part along them.
-        edges = np.flatnonzero(np.diff(self.site, prepend=-1, append=-1))
-        lost = sum(
-            np.square(signs[:, a:b] @ self.absorbed[a:b]).sum(axis=1)
-            for a, b in zip(edges, edges[1:], strict=False)
-        )
+        taken = (signs[:, rows] @ self.absorbed[rows] for rows in site_rows(self.site))
+        lost = sum(np.square(part).sum(axis=1) for part in taken)
         return np.maximum(1 - lost, 1e-6)
 
     def statistic(self, signs: np.ndarray, whitened: np.ndarray) -> np.ndarray:

@@ -3,7 +3,6 @@
 import numpy as np
 import pandas as pd
 
-from bids_msresponse.stats.periods import find_periods
 from bids_msresponse.stats.series import PATIENT_KEY, ratio, summing
 from bids_msresponse.stats.study import Study
 
@@ -12,7 +11,7 @@ MIN_VISITS_PER_STEP = 3
 
 
 def describe_cohort(study: Study) -> pd.DataFrame:
-    table, periods = study.table, find_periods(study.series)
+    table, periods = study.table, study.timed_periods
     patients = table.groupby(PATIENT_KEY)
     kinds = np.bincount(periods.patient, 1 + periods.post, len(study.series.site))
     counts = {

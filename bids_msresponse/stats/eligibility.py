@@ -3,8 +3,11 @@
 import numpy as np
 import pandas as pd
 
+from bids_msresponse.errors import InputError
+from bids_msresponse.settings import PROVENANCE, Analysis
 from bids_msresponse.stats.measures import is_measure, is_volume, linearised
-from bids_msresponse.stats.series import PATIENT_KEY
+from bids_msresponse.stats.series import PATIENT_KEY, VISIT_KEY
+from bids_msresponse.stats.study import Study
 
 STEROID_DAYS = 30
 FAILED = ("fail", "failed", "excluded", "exclude", "reject", "rejected", "bad")
@@ -34,7 +37,7 @@ def _wild(table: pd.DataFrame) -> np.ndarray:
     return disputed > compared / 2
 
 
-def reasons_to_leave_out(
+def _reasons_to_leave_out(
     table: pd.DataFrame, window: tuple[float, float] | None, two_arm: bool
 ) -> pd.Series:
     """For each visit, the first reason that applies, or an empty text."""
@@ -60,3 +63,43 @@ def reasons_to_leave_out(
     kept = table[reason == ""]
     reason[kept.index[_wild(kept)]] = "volumes implausibly far from the patient's other visits"
     return reason.str.rstrip(": ")
+
+
+def provenance(table: pd.DataFrame) -> dict[str, str]:
+    """How the measures were made, which has to be one way for the whole table."""
+    found = {}
+    for column in table.columns.intersection(PROVENANCE):
+        values = table[column].fillna("none").unique()
+        if len(values) > 1:
+            examples = table.groupby(table[column].fillna("none")).first()
+            names = "; ".join(
+                f"{v} for {e.participant_id} at {e.site}" for v, e in examples.iterrows()
+            )
+            raise InputError(
+                f"These visits are not comparable: {column} is {names}. "
+                "Process all patients with the same settings and version."
+            )
+        if table[column].notna().any():
+            found[column] = str(values[0])
+    return found
+
+
+def admit(table: pd.DataFrame, settings: Analysis, two_arm: bool) -> tuple[pd.DataFrame, dict]:
+    """The visits to analyse, and the tables that say who is in and who is not."""
+    reason = _reasons_to_leave_out(table, settings.window, two_arm)
+    left_out = table.loc[reason != "", VISIT_KEY].assign(reason=reason[reason != ""])
+    tables = {"cohort": table[reason.isin(["", NO_TIME])], "left_out": left_out}
+    return table[reason == ""], tables
+
+
+def without_slopes(study: Study) -> pd.DataFrame:
+    """The patients who were admitted but add nothing, with the reason."""
+    patients, number = study.series.patients, np.arange(len(study.series.site))
+    timed = np.isin(number, study.timed_periods.patient)
+    reason = np.where(
+        timed,
+        "no slope: a change of acquisition of unknown size hides it",
+        "no slope: no period has visits on two days",
+    )
+    absent = ~np.isin(number, study.periods.patient) & ~study.series.spanning
+    return patients.assign(reason=reason)[absent]

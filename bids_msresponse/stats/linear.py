@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bids_msresponse.stats.covariance import clip_limits, whitener
-from bids_msresponse.stats.series import ratio
+from bids_msresponse.stats.series import ratio, site_rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,8 +49,7 @@ def _unexplained(
     """What site and changes of acquisition do not predict, and its degrees of freedom."""
     design = np.column_stack([np.ones(len(site)), steps])
     left, freedom = values.copy(), float(len(site))
-    edges = np.flatnonzero(np.diff(site, prepend=-1, append=-1))
-    for rows in map(slice, edges, edges[1:]):
+    for rows in site_rows(site):
         weighted = design[rows].T * weight[rows]
         gram = weighted @ design[rows] + 1e-9 * np.eye(design.shape[1])
         fit = np.linalg.solve(gram, weighted)

@@ -10,7 +10,6 @@ from bids_msresponse.errors import InputError
 from bids_msresponse.stats.evaluation import Z95
 from bids_msresponse.stats.linear import clipped, fit_moments
 from bids_msresponse.stats.nuisance import RIDGE, Lines
-from bids_msresponse.stats.periods import find_periods
 from bids_msresponse.stats.series import ratio
 from bids_msresponse.stats.study import Study
 
@@ -172,7 +171,7 @@ def score_patients(model: Model, study: Study) -> pd.DataFrame:
             f"The table lacks most of the model's measures, such as {absent}. "
             "Process the scans with the atlas that the model was trained with."
         )
-    periods = find_periods(series)
+    periods = study.timed_periods
     sites = [_calibration_here(model, site, names) for site, names in series.acquisitions.items()]
     slopes, precision = np.zeros((2, len(periods), len(model.measures)))
     visits = Lines(periods.of_visit, len(periods), series.years, np.ones((len(values), 1))).total

@@ -11,6 +11,7 @@ from bids_msresponse.errors import InputError
 
 CONTROL_NAMES = ("control", "placebo")
 PATIENT_KEY = ["site", "participant_id"]
+VISIT_KEY = [*PATIENT_KEY, "session_id"]
 DEVICE = ("scanner", "manufacturer", "field_strength", "contrast_agent", "lesion_source")
 
 # Sizes within one step count as one protocol: operators adjust the field of view to each head.
@@ -26,6 +27,12 @@ def summing(group: np.ndarray, groups: int) -> sparse.csr_array:
     """The matrix that sums rows by `group`, leaving out those where it is negative."""
     rows = np.flatnonzero(group >= 0)
     return sparse.csr_array((np.ones(len(rows)), (group[rows], rows)), (groups, len(group)))
+
+
+def site_rows(site: np.ndarray) -> list[slice]:
+    """Each site's run of rows, where `site` is sorted."""
+    edges = np.flatnonzero(np.diff(site, prepend=-1, append=-1))
+    return list(map(slice, edges, edges[1:]))
 
 
 def ratio(numerator: np.ndarray, denominator: np.ndarray | np.floating) -> np.ndarray:

@@ -65,6 +65,11 @@ class Study:
         return Nuisance(self.series, observed(self.sided.values))
 
     @cached_property
+    def timed_periods(self) -> Periods:
+        """All with visits on two days, even where a change of scanner hides the slope."""
+        return find_periods(self.series)
+
+    @cached_property
     def periods(self) -> Periods:
         return find_periods(self.series, self.nuisance)
 

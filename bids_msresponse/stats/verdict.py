@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 
 from bids_msresponse.stats.nuisance import Lines
-from bids_msresponse.stats.periods import find_periods
 from bids_msresponse.stats.series import in_order
 from bids_msresponse.stats.study import Study
 
@@ -57,7 +56,7 @@ def patients_needed(study: Study) -> int:
     """How many more patients a verdict needs."""
     if study.series.treated is None:
         return max(MIN_PATIENTS - int(study.series.spanning.sum()), 0)
-    arms = np.bincount(find_periods(study.series).label, minlength=2)
+    arms = np.bincount(study.timed_periods.label, minlength=2)
     return int(np.maximum(MIN_PATIENTS - arms, 0).sum())
 
 
