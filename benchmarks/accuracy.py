@@ -18,7 +18,7 @@ from bids_msresponse.io.names import visit_stem
 from bids_msresponse.simulate.acquisition import degrade, random_pose, slab_average
 from bids_msresponse.simulate.dataset import padded
 from bids_msresponse.simulate.scans import lesion_balls, shrinking
-from training.split import HELD_OUT_ANATOMY, LESION_FOLDS
+from training.split import FOLDS, HELD_OUT_ANATOMY
 
 VENTRICLES = (4, 11, 46, 49, 50, 51, 52)
 LARGE = (
@@ -80,7 +80,7 @@ def lesions(args):
         stem = str(mask).replace("/derivatives/expert", "").removesuffix("_label-L_mask.nii.gz")
         name = Path(stem).relative_to(args.data).as_posix()
         (network,) = (
-            n for n, fold in zip(models.lesions, LESION_FOLDS, strict=True) if name.startswith(fold)
+            n for n, fold in zip(models.lesions, FOLDS, strict=True) if name.startswith(fold)
         )
         visit = prepare_visit(
             *(read_volume(Path(f"{stem}_{s}.nii.gz")) for s in ("T1w", "FLAIR")), models.template

@@ -10,7 +10,7 @@ from scipy import ndimage
 from torch import Tensor
 from torch.nn import functional
 
-from bids_msresponse.imaging.lesions import network_slices
+from bids_msresponse.imaging.lesions import network_slices, views
 from bids_msresponse.imaging.template import GRID, Tissue
 from bids_msresponse.imaging.visit import Visit
 from bids_msresponse.imaging.volume import Volume, average_onto, resample
@@ -18,11 +18,12 @@ from bids_msresponse.io import resources
 from bids_msresponse.simulate.acquisition import degrade, random_field, random_pose, slab_average
 from training.networks import LesionNetwork, export, train
 from training.prepare import arguments, lesion_shapes, load
-from training.split import LESION_FOLDS
+from training.split import FOLDS
 from training.synthesis import draw_brain, draw_scan, pick_person
 
 PATCH, BATCH = 64, 16
-SOURCE_SHARES = {"thick": 0.5, "thin": 0.35, "synthetic": 0.15}
+SOURCE_SHARES = {"thick": 0.42, "thin": 0.28, "synthetic": 0.3}
+SYNTHETIC_HEADS = 36
 
 Scans = tuple[Volume, Volume, Volume]  # FLAIR, T1w and the lesions' share of each FLAIR voxel
 
@@ -30,13 +31,16 @@ Scans = tuple[Volume, Volume, Volume]  # FLAIR, T1w and the lesions' share of ea
 class Stack:
     """One scan's network input with the true mask as last channel, and where to cut patches."""
 
-    def __init__(self, scans: Scans, template_to_visit: np.ndarray) -> None:
+    def __init__(
+        self, scans: Scans, template_to_visit: np.ndarray, rng: np.random.Generator
+    ) -> None:
         flair, t1w, mask = scans
-        slices = network_slices(flair, t1w, resources.priors().moved(template_to_visit))
+        priors = resources.priors().moved(template_to_visit)
+        slices = network_slices(flair, t1w, priors, rng.choice(views(flair)))
         truth = resample(mask, slices.grid).data > 0.45
         self.data = torch.from_numpy(np.concatenate([slices.data, truth[..., None]], -1)).half()
         brain = slices.data[..., 4] > 0.2
-        bright = brain & ~truth & (slices.data[..., 0] > 0.5)
+        bright = brain & ~truth & (slices.data[..., 0] > 0.35)
         places = (np.argwhere(where).astype(np.int16) for where in (brain, bright, truth))
         self.places = [p for p in places if len(p)]
 
@@ -73,6 +77,17 @@ def _thicken(scans: Scans, rng: np.random.Generator) -> Scans:
     return flair, scans[1], mask
 
 
+def _new_contrast(scans: Scans, rng: np.random.Generator) -> Scans:
+    """As from a 3D FLAIR sequence, where cortex can be nearly as bright as lesions."""
+    flair, t1w, mask = scans
+    lesion = np.minimum(3 * ndimage.gaussian_filter(mask.data, 1.5 / flair.grid.spacing), 1)
+    grey = np.interp(average_onto(t1w, flair.grid).data, [0.45, 0.7, 0.9, 1.1], [0, 1, 1, 0])
+    data = flair.data - rng.uniform(0.1, 0.5) * np.maximum(flair.data - 1.1, 0)
+    data *= 1 + rng.uniform(0.05, 0.3) * (grey * (1 - lesion) - 0.4)
+    data += rng.uniform(0, 1) * (data - ndimage.gaussian_filter(data, 1 / flair.grid.spacing))
+    return flair.holding(np.maximum(data, 0)), t1w, mask
+
+
 def _add_lesions(scans: Scans, shape: Volume, visit: Visit, rng: np.random.Generator) -> Scans:
     """Paint another patient's lesions into this one's white matter."""
     flair, t1w, mask = scans
@@ -86,7 +101,7 @@ def _add_lesions(scans: Scans, shape: Volume, visit: Visit, rng: np.random.Gener
     share = ndimage.gaussian_filter(share, 0.7 / flair.grid.spacing) * (mask.data < 0.5)
     vary = np.exp(0.2 * random_field(flair.grid, 12, rng).data)
     return (
-        flair.holding(flair.data + share * vary * rng.uniform(0.45, 0.9)),
+        flair.holding(flair.data + share * vary * rng.uniform(0.35, 0.9)),
         t1w.holding(t1w.data * (1 - share * vary * rng.uniform(0, 0.3))),
         mask.holding(np.maximum(mask.data, share)),
     )
@@ -94,7 +109,7 @@ def _add_lesions(scans: Scans, shape: Volume, visit: Visit, rng: np.random.Gener
 
 def _stacks(data: Path, work: Path, fold: int) -> Iterator[tuple[str, Stack]]:
     rng = np.random.default_rng(fold)
-    held_out = LESION_FOLDS[fold]
+    held_out = FOLDS[fold]
     patients = {
         n: p for n, p in load(work / "patients.pickle").items() if not n.startswith(held_out)
     }
@@ -108,33 +123,29 @@ def _stacks(data: Path, work: Path, fold: int) -> Iterator[tuple[str, Stack]]:
             _add_lesions(scans, shapes[rng.integers(len(shapes))], visit, rng) for _ in range(2)
         ]
         if name.startswith("ms-thick"):
-            source, versions = "thick", [scans] * 4 + extra
+            source, versions = "thick", [scans] * 4 + extra + [_new_contrast(scans, rng)]
         else:
-            source = "thin"
-            versions = [
-                scans,
-                scans,
-                extra[0],
-                *(_thicken(s, rng) for s in (scans, scans, extra[1])),
-            ]
-        made = {id(v): Stack(v, visit.template_to_visit) for v in versions}
+            thin = [scans, extra[0], *(_new_contrast(s, rng) for s in (scans, scans, *extra))]
+            source, versions = "thin", thin + [_thicken(s, rng) for s in (scans, scans, thin[-1])]
+        made = {id(v): Stack(v, visit.template_to_visit, rng) for v in versions}
         # One patient's three visits must not outweigh the others.
         repeats = 1 if name.startswith("ms-followup/sub-14") or source == "thick" else 2
         yield from [(source, made[id(v)]) for v in versions] * repeats
     people = load(work / "anatomy.pickle")
-    for i in range(14):
+    for i in range(SYNTHETIC_HEADS):
         brain = draw_brain(pick_person(people, rng), shapes, GRID, rng)
         stripped = rng.random() < 0.4
         flair, t1w = (draw_scan(brain, is_flair, rng, stripped) for is_flair in (True, False))
         scans = flair, t1w, flair.holding(brain.lesions.astype(np.float32))
-        flair, t1w, mask = _thicken(scans, rng) if i % 4 else scans
-        yield "synthetic", Stack((degrade(flair, 0.03, 0.02, rng), t1w, mask), np.eye(4))
+        flair, t1w, mask = scans if i % 3 else _thicken(scans, rng)
+        noisy = degrade(flair, 0.03, rng.uniform(0.01, 0.05), rng)
+        yield "synthetic", Stack((noisy, t1w, mask), np.eye(4), rng)
 
 
 def main() -> None:
     parser = arguments(__doc__)
-    parser.add_argument("fold", type=int, choices=range(len(LESION_FOLDS)))
-    parser.add_argument("--steps", type=int, default=4000)
+    parser.add_argument("fold", type=int, choices=range(len(FOLDS)))
+    parser.add_argument("--steps", type=int, default=9000)
     args = parser.parse_args()
     torch.manual_seed(args.fold)
     stacks: dict[str, list[Stack]] = {source: [] for source in SOURCE_SHARES}

@@ -76,6 +76,7 @@ def train(
     loss: Callable[[np.random.Generator], Tensor],
     steps: int,
     checkpoint: Path,
+    rate: float = 4e-3,
 ) -> None:
     """AdamW with warm-up and linear decay. Run again, it resumes from `checkpoint`."""
     trainable = [p for p in network.parameters() if p.requires_grad]
@@ -88,7 +89,7 @@ def train(
     recent, started = [], time.monotonic()
     for step in range(first, steps):
         network.train(step < FROZEN_NORM_FROM * steps)
-        optimiser.param_groups[0]["lr"] = 4e-3 * min((step + 1) / 50, 1, 1.6 * (1 - step / steps))
+        optimiser.param_groups[0]["lr"] = rate * min((step + 1) / 50, 1, 1.6 * (1 - step / steps))
         with torch.autocast("cpu", torch.bfloat16):
             value = loss(np.random.default_rng(step))
         optimiser.zero_grad()

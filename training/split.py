@@ -3,9 +3,9 @@
 # Never in the atlas, the tissue network or the lesion networks' synthetic scans.
 HELD_OUT_ANATOMY = ("1003", "1004", "1012", "1107", "1116")
 
-# Lesion network k never sees fold k: not its scans, its masks or its lesion shapes.
+# Network k never sees fold k: not its scans, its masks or its lesion shapes.
 # `lesion-masks` comes from the same hospital as `ms-isotropic`, and is left out with it.
-LESION_FOLDS = (
+FOLDS = (
     ("ms-thick-slice/sub-01", "ms-thick-slice/sub-05", "ms-thick-slice/sub-10", "ms-isotropic"),
     ("ms-thick-slice/sub-02", "ms-thick-slice/sub-07", "ms-thick-slice/sub-12", "ms-followup"),
     ("ms-thick-slice/sub-04", "ms-thick-slice/sub-09", "ms-thick-slice/sub-14"),

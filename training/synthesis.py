@@ -72,7 +72,8 @@ def _head(brain: Brain, fluid: float, rng: np.random.Generator) -> np.ndarray:
 def draw_scan(brain: Brain, flair: bool, rng: np.random.Generator, stripped: bool) -> Volume:
     """A noise-free T1w-like or FLAIR-like image, with brain tissue near 1."""
     if flair:
-        fluid, grey, lesion = rng.uniform([0.02, 1.02, 1.35], [0.45, 1.4, 2.1])
+        fluid, grey, lesion = rng.uniform([0.02, 1.02, 1.05], [0.45, 1.45, 1.5])
+        lesion *= max(grey, 1.25)
     else:
         fluid, grey, lesion = rng.uniform([0.08, 0.55, 0.45], [0.48, 0.93, 0.95])
     texture = brain.texture

@@ -1,6 +1,12 @@
-"""Train the tissue network, which also gives the brain mask."""
+"""Train the tissue network, which also gives the brain mask: on synthetic heads, then real ones.
 
+The networks that left out one fold of real heads stay in the work folder, for the benchmark.
+"""
+
+import copy
 from collections import deque
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -13,15 +19,26 @@ from bids_msresponse.imaging.tissue import network_image
 from bids_msresponse.imaging.volume import Grid, Volume, resample
 from bids_msresponse.io import resources
 from bids_msresponse.simulate.acquisition import degrade, random_pose, slab_average
+from training.heads import Head, label_heads
 from training.networks import TissueNetwork, export, train
 from training.prepare import arguments, lesion_shapes, load
+from training.split import FOLDS
 from training.synthesis import draw_brain, draw_scan, pick_person
 
 PATCH, MARGIN, BATCH = 56, 4, 3
+REAL_STEPS, REAL_RATE = 600, 7e-4
+
+Example = tuple[np.ndarray, np.ndarray, np.ndarray]  # A patch's image, priors and true classes
 
 
 def _cube(centre: np.ndarray, size: int) -> Grid:
     return Grid((size,) * 3, from_matvec(np.eye(3), centre - (size - 1) / 2))
+
+
+def _misalignment(rng: np.random.Generator) -> np.ndarray:
+    """What affine alignment may leave, and half the time a mirror."""
+    transform = motion(rng.standard_normal(12) * rng.uniform(0.3, 1.8))
+    return np.diag([-1, 1, 1, 1]) @ transform if rng.random() < 0.5 else transform
 
 
 def _acquire(scan: Volume, rng: np.random.Generator) -> Volume:
@@ -44,14 +61,11 @@ def _acquire(scan: Volume, rng: np.random.Generator) -> Volume:
 
 def draw_example(
     people: list[dict], shapes: list[Volume], centres: list[np.ndarray], rng: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """One patch: the network's image, its priors and the true classes."""
+) -> Example:
     pool = centres[rng.choice(len(centres), p=[0.75, 0.25])]
     centre = pool[rng.integers(len(pool))] + rng.uniform(-8, 8, 3)
     patch = _cube(centre, PATCH)
-    misalignment = motion(rng.standard_normal(12) * rng.uniform(0.3, 1.8))
-    if rng.random() < 0.5:
-        misalignment = np.diag([-1, 1, 1, 1]) @ misalignment
+    misalignment = _misalignment(rng)
     canvas = _cube(centre, PATCH + 2 * MARGIN)
     brain = draw_brain(pick_person(people, rng), shapes, canvas.moved(misalignment), rng)
     scan = draw_scan(brain, rng.random() < 0.22, rng, stripped=rng.random() < 0.4)
@@ -61,10 +75,23 @@ def draw_example(
         _, y, z = apply_affine(patch.affine, np.indices(patch.shape).T).T
         height = z + rng.uniform(-0.3, 0.3) * y
         aligned[(height > rng.uniform(55, 85)) | (height < rng.uniform(-70, -35))] = np.nan
+    return _example(aligned, patch, brain.tissue[(slice(MARGIN, -MARGIN),) * 3])
+
+
+def _example(aligned: np.ndarray, patch: Grid, truth: np.ndarray) -> Example:
     priors = resample(resources.priors(), patch.respaced(2.0)).data
     priors[..., 0] += 1 - priors.sum(axis=-1)
-    truth = brain.tissue[(slice(MARGIN, -MARGIN),) * 3]
     return network_image(aligned), np.moveaxis(np.maximum(priors, 0), -1, 0), truth
+
+
+def real_example(heads: list[Head], rng: np.random.Generator) -> Example:
+    head = heads[rng.integers(len(heads))]
+    pool = head.centres[rng.choice(2, p=[0.35, 0.65])]
+    patch = _cube(pool[rng.integers(len(pool))] + rng.uniform(-8, 8, 3), PATCH)
+    source = patch.moved(_misalignment(rng))
+    aligned = resample(head.scans[rng.integers(2)], source, fill=np.nan).data
+    aligned = aligned ** rng.uniform(0.8, 1.25) * rng.uniform(0.92, 1.08)
+    return _example(aligned, patch, resample(head.tissue, source, nearest=True).data)
 
 
 def _loss(logits: Tensor, truth: Tensor) -> Tensor:
@@ -81,7 +108,7 @@ def _loss(logits: Tensor, truth: Tensor) -> Tensor:
 
 def main() -> None:
     parser = arguments(__doc__)
-    parser.add_argument("--steps", type=int, default=9000)
+    parser.add_argument("--steps", type=int, default=13000)
     args = parser.parse_args()
     torch.manual_seed(0)
     people = load(args.work / "anatomy.pickle")
@@ -94,23 +121,34 @@ def main() -> None:
         COARSE_GRID.points(priors[..., Tissue.THALAMUS :].sum(axis=-1) > 0.3),
     ]
     network = TissueNetwork().to(memory_format=torch.channels_last_3d)
-    recent: deque[tuple[np.ndarray, ...]] = deque(maxlen=600)
+    recent: deque[Example] = deque(maxlen=600)
 
-    def batch(rng: np.random.Generator) -> list[Tensor]:
+    def batch(heads: list[Head], rng: np.random.Generator) -> list[Tensor]:
         # Drawing a patch costs more than learning from it, so each is seen again, also mirrored.
         recent.append(draw_example(people, shapes, centres, rng))
         examples = [recent[-1], *(recent[i] for i in rng.integers(len(recent), size=BATCH - 1))]
         examples[1] = tuple(np.flip(part, -3) for part in examples[1])
+        if heads:
+            examples[2] = real_example(heads, rng)
         return [torch.from_numpy(np.stack(part)) for part in zip(*examples, strict=True)]
 
-    def loss(rng: np.random.Generator) -> Tensor:
-        *inputs, truth = batch(rng)
+    def loss(network: TissueNetwork, heads: list[Head], rng: np.random.Generator) -> Tensor:
+        *inputs, truth = batch(heads, rng)
         inputs = [x.contiguous(memory_format=torch.channels_last_3d) for x in inputs]
         return _loss(network(*inputs), truth)
 
-    train(network, loss, args.steps, args.work / "tissue.pt")
-    image, prior, _ = batch(np.random.default_rng(0))
-    export(network, {"image": image, "priors": prior}, resources.RESOURCES / "tissue.onnx")
+    def save(network: TissueNetwork, path: Path) -> None:
+        image, prior, _ = batch([], np.random.default_rng(0))
+        export(network, {"image": image, "priors": prior}, path)
+
+    train(network, partial(loss, network, []), args.steps, args.work / "tissue.pt")
+    save(network, args.work / "tissue.onnx")
+    heads = label_heads(args.data, args.work)
+    for name, held_out in [*enumerate(FOLDS), ("all", ())]:
+        tuned, path = copy.deepcopy(network), args.work / f"tissue-{name}.onnx"
+        kept = [head for patient, head in heads.items() if not patient.startswith(held_out)]
+        train(tuned, partial(loss, tuned, kept), REAL_STEPS, path.with_suffix(".pt"), REAL_RATE)
+        save(tuned, path if held_out else resources.RESOURCES / "tissue.onnx")
 
 
 if __name__ == "__main__":

@@ -1,5 +1,7 @@
 """Lesion probability from one visit, by a 2D network run on the FLAIR's own slices."""
 
+from itertools import cycle
+
 import numpy as np
 from nibabel.affines import apply_affine, from_matvec
 from scipy import special
@@ -13,11 +15,16 @@ from bids_msresponse.imaging.volume import Grid, Volume, average_onto, resample
 PIXEL_MM = 0.9
 NEIGHBOUR_MM = 2.0
 BRIGHTEST = 3.0
+THIN_MM = 1.5
 
 
-def _slices(flair: Volume, brain: np.ndarray) -> Grid:
-    """The FLAIR's slices as first axis, about `PIXEL_MM` in plane, around the points `brain`."""
-    axis = slice_axis(flair)
+def views(flair: Volume) -> list[int]:
+    """The axes to slice along: all three for a 3D acquisition, else only the scanner's."""
+    return [2, 1, 0] if flair.grid.spacing.max() < THIN_MM else [slice_axis(flair)]
+
+
+def _slices(flair: Volume, axis: int, brain: np.ndarray) -> Grid:
+    """That axis first, about `PIXEL_MM` in plane, around the points `brain`."""
     order = [axis, *(a for a in range(3) if a != axis)]
     spacing = flair.grid.spacing[order]
     wanted = np.array([max(spacing[0], PIXEL_MM), PIXEL_MM, PIXEL_MM])
@@ -31,7 +38,7 @@ def _slices(flair: Volume, brain: np.ndarray) -> Grid:
     return Grid(tuple(shape.tolist()), affine @ from_matvec(np.eye(3), first))
 
 
-def network_slices(flair: Volume, t1w: Volume | None, priors: Volume) -> Volume:
+def network_slices(flair: Volume, t1w: Volume | None, priors: Volume, axis: int) -> Volume:
     """The network's input, as (slice, row, column, channel). `priors` is in the scans' space.
 
     Channels: FLAIR in this slice, the one below and the one above; T1w; the priors of brain, white
@@ -44,7 +51,7 @@ def network_slices(flair: Volume, t1w: Volume | None, priors: Volume) -> Volume:
         p[..., Tissue.VENTRICLE],
         p[..., Tissue.CORTEX],
     ]
-    grid = _slices(flair, priors.grid.points(context[0] > 0.3))
+    grid = _slices(flair, axis, priors.grid.points(context[0] > 0.3))
     here = resample(flair, grid).data
     reach = max(round(NEIGHBOUR_MM / grid.spacing[0]), 1)
     index = np.arange(len(here))
@@ -56,14 +63,22 @@ def network_slices(flair: Volume, t1w: Volume | None, priors: Volume) -> Volume:
     return Volume(np.concatenate([scans, where, thickness], axis=-1), grid.affine)
 
 
+def _probability(slices: Volume, network: Network) -> Volume:
+    session = network.session()
+    planes = [
+        logits(session, slices=plane[None])[0, 0] for plane in np.moveaxis(slices.data, -1, 1)
+    ]
+    return slices.holding(special.expit(planes))
+
+
 def lesion_probability(visit: Visit, priors: Volume, networks: list[Network]) -> Volume:
-    """The networks' mean, on the grid of the visit's standardised FLAIR."""
-    assert visit.flair is not None
-    slices = network_slices(visit.flair, visit.t1w, priors.moved(visit.template_to_visit))
-    planes = np.moveaxis(slices.data, -1, 1)
-    total = np.zeros(slices.grid.shape, np.float32)
-    for network in networks:
-        session = network.session()
-        for k, plane in enumerate(planes):
-            total[k] += special.expit(logits(session, slices=plane[None])[0, 0])
-    return resample(slices.holding(total / len(networks)), visit.flair.grid)
+    """The mean over networks and views, on the grid of the visit's standardised FLAIR.
+
+    Each network takes another view: a fold of cortex looks like a lesion from one side only.
+    """
+    flair, priors = visit.flair, priors.moved(visit.template_to_visit)
+    assert flair is not None
+    stacks = [network_slices(flair, visit.t1w, priors, axis) for axis in views(flair)]
+    turns = zip(range(max(len(stacks), len(networks))), cycle(stacks), cycle(networks))
+    opinions = [resample(_probability(s, network), flair.grid).data for _, s, network in turns]
+    return flair.holding(np.mean(opinions, axis=0))
