@@ -5,7 +5,13 @@ import sys
 from collections.abc import Sequence
 
 from bids_msresponse import limits
-from bids_msresponse.errors import EXIT_INPUT, EXIT_INTERRUPTED, EXIT_SYSTEM, InputError
+from bids_msresponse.errors import (
+    EXIT_INPUT,
+    EXIT_INTERRUPTED,
+    EXIT_SYSTEM,
+    SYSTEM_REMEDY,
+    InputError,
+)
 from bids_msresponse.options import build_parser, misplaced_flags
 
 
@@ -43,9 +49,5 @@ def main(argv: Sequence[str] | None = None) -> int:
         if isinstance(error, InputError):
             print(f"error: {error}", file=sys.stderr)
             return EXIT_INPUT
-        print(
-            f"error: {error}. Check free space and permissions, then run the same command again. "
-            "Earlier results are whole.",
-            file=sys.stderr,
-        )
+        print(f"error: {error}. {SYSTEM_REMEDY}", file=sys.stderr)
         return EXIT_SYSTEM

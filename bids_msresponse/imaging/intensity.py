@@ -2,14 +2,28 @@
 
 import numpy as np
 import SimpleITK as sitk
+from nibabel.affines import from_matvec
 
 from bids_msresponse.errors import ScanError
 from bids_msresponse.imaging.volume import Volume, coarsen, itk_array, resample, to_itk
 
 FINEST_MM = 0.7  # Finer voxels cost memory and add nothing at the networks' 1 mm.
 THICK_MM = 2.5
+CUT_SHARE = 0.35  # Of the largest slice. A head or a stripped brain ends in smaller ones.
 MIN_SLICE_BRAIN_MM2 = 3000
 UNEVEN_GAIN = 0.12  # Smaller steps are anatomy, and levelling them would move the brain's edge.
+
+
+def _without_padding(scan: Volume) -> Volume:
+    """Blank slices beyond a cut through the head are dropped: they are unseen, not empty."""
+    signal, kept = scan.data > 0, []
+    for axis in range(3):
+        area = signal.sum(axis=tuple(a for a in range(3) if a != axis))
+        filled, cut = area > 0, area > CUT_SHARE * area.max()
+        first, last = filled.argmax(), len(area) - 1 - filled[::-1].argmax()
+        kept.append(slice(first if cut[first] else 0, last + 1 if cut[last] else None))
+    corner = from_matvec(np.eye(3), np.array([part.start for part in kept]))
+    return Volume(np.ascontiguousarray(scan.data[tuple(kept)]), scan.affine @ corner)
 
 
 def zero_background(scan: Volume) -> Volume:
@@ -27,7 +41,7 @@ def zero_background(scan: Volume) -> Volume:
         data[~tissue] = 0
     else:
         data -= np.percentile(faces, 20)
-    scan = scan.holding(np.maximum(data, 0, out=data))
+    scan = _without_padding(scan.holding(np.maximum(data, 0, out=data)))
     return coarsen(scan, 1.0) if np.prod(scan.grid.spacing) < FINEST_MM**3 else scan
 
 

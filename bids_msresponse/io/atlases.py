@@ -116,7 +116,7 @@ def atlas_files(atlas: str) -> AtlasFiles | None:
     if atlas.casefold() == DEFAULT_ATLAS:
         return None
     if atlas.endswith((".nii", ".nii.gz")):
-        image = Path(atlas)
+        image = Path(atlas).resolve()
         stem = image.name.removesuffix(".gz").removesuffix(".nii")
         tables = [
             image.with_name(f"{re.sub(p, '', stem)}.tsv") for p in ("^$", r"_?(res|space)-[^_]+")

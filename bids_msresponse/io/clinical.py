@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from bids_msresponse.errors import InputError
+from bids_msresponse.errors import InputError, noting
 from bids_msresponse.io import cohort
 from bids_msresponse.io.dates import day_numbers
 from bids_msresponse.io.names import with_prefix
@@ -49,33 +49,19 @@ def _scan_time(root: Path, participant: str, session: str | None, scans: list[Pa
 
 def _gather(root: Path, visits: Scans) -> tuple[pd.DataFrame, pd.DataFrame]:
     """What is written of each visit's patient, and of the visit itself."""
-    problems: dict[str, None] = {}
-
-    def noting(read, *arguments) -> dict:  # type: ignore[no-untyped-def]
-        try:
-            return read(*arguments)
-        except InputError as error:
-            problems[str(error)] = None
-            return {}
-
-    people, sidecars = (
-        noting(_rows, root / "participants.tsv", "participant_id", "sub"),
-        Sidecars(root),
-    )
-    sessions = {
-        p: noting(_rows, root / p / f"{p}_sessions.tsv", "session_id", "ses")
-        for p in dict(visits.keys())
-    }
-    rows = []
-    for (participant, session), scans in visits.items():
-        row = {"file": f"{participant}_sessions.tsv"} | sessions[participant].get(session, {})
-        if "acq_time" not in row:
-            row |= noting(_scan_time, root, participant, session, scans)
-        rows.append(
-            (noting(sidecars.scanner, scans) if scans else {})
-            | row
-            | {"participant_id": participant}
-        )
+    problems: list[str] = []
+    people, sessions, rows, sidecars = {}, {}, [], Sidecars(root)
+    with noting(problems):
+        people = _rows(root / "participants.tsv", "participant_id", "sub")
+    for name in dict(visits.keys()):
+        with noting(problems):
+            sessions[name] = _rows(root / name / f"{name}_sessions.tsv", "session_id", "ses")
+    for (name, session), scans in visits.items():
+        row = {"file": f"{name}_sessions.tsv"} | sessions.get(name, {}).get(session or "", {})
+        with noting(problems):
+            row |= {} if "acq_time" in row else _scan_time(root, name, session, scans)
+        with noting(problems):
+            rows.append((sidecars.scanner(scans) if scans else {}) | row | {"participant_id": name})
     if problems:
         raise InputError("\n".join(problems))
     patients = pd.DataFrame(

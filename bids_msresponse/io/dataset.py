@@ -40,6 +40,10 @@ class VisitFiles:
     def scans(self) -> dict[str, Path]:
         return {kind: path for kind, path in (("t1w", self.t1w), ("flair", self.flair)) if path}
 
+    @property
+    def inputs(self) -> list[Path]:
+        return [path for path in (self.t1w, self.flair, self.lesions) if path]
+
 
 def _filters(path: Path | None) -> dict[str, dict]:
     """fMRIPrep's format: null means that an entity is absent, and "*" that it is present."""

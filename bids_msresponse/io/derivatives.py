@@ -1,5 +1,6 @@
 """The output folder as a BIDS derivatives dataset."""
 
+import errno
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -77,7 +78,10 @@ class VisitWriter:
         parts = [_itk_warp(s) if isinstance(s, Volume) else _itk_affine(s) for s in reversed(steps)]
         path = self.root / f"{self.stem}_from-{source}_to-{target}_mode-image_xfm"
         path.parent.mkdir(parents=True, exist_ok=True)
-        if len(parts) == 1:
-            sitk.WriteTransform(parts[0], f"{path}.txt")
-        else:
-            sitk.WriteTransform(sitk.CompositeTransform(parts), f"{path}.h5")
+        whole, suffix = (
+            (parts[0], "txt") if len(parts) == 1 else (sitk.CompositeTransform(parts), "h5")
+        )
+        try:
+            sitk.WriteTransform(whole, f"{path}.{suffix}")
+        except RuntimeError as error:  # ITK's word for a full disk.
+            raise OSError(errno.EIO, "The file could not be written", f"{path}.{suffix}") from error

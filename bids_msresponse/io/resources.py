@@ -67,6 +67,7 @@ def tractogram() -> Streamlines:
     return Streamlines(np.vstack([points, mirrored]), np.tile(stored["lengths"].astype(int), 2))
 
 
+@cache
 def models(threads: int = 1) -> Models:
     landmarks = np.load(RESOURCES / "atlas.npz")["landmarks"] / np.float32(255)
     return Models(

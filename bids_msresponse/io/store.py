@@ -28,6 +28,8 @@ class Record:
     scans: dict[str, list[str]] = field(default_factory=dict)
     """By session, relative to the dataset."""
     failures: dict[str, str] = field(default_factory=dict)
+    clinical: str = ""
+    """A digest of the timing and covariates that the table and the page show."""
 
     def predates(self, scan: Path) -> bool:
         """Whether the scan was since changed or removed. Dropping a link's content is neither."""

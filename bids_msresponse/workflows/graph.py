@@ -19,6 +19,7 @@ from nipype.interfaces.base import (
     traits,
 )
 
+from bids_msresponse.errors import SYSTEM_REMEDY
 from bids_msresponse.io.folders import fingerprints_name
 from bids_msresponse.io.store import Record, digest_of
 from bids_msresponse.workflows.plan import Job, code_digest
@@ -77,11 +78,7 @@ def on_end(tell: Callable[[str], None]) -> dict:
 def _build(job: Job, digests: dict[str, list], work: Path, staged: Path) -> Workflow:
     workflow, gather = new_workflow("patient", work), Node(Merge(len(job.visits)), "gather")
     for number, visit in enumerate(job.visits, 1):
-        inputs = [
-            (path.name, digests[path.name][-1])
-            for path in (*visit.scans.values(), visit.lesions)
-            if path
-        ]
+        inputs = [(path.name, digests[path.name][-1]) for path in visit.inputs]
         step = Step(
             call=partial(examine_visit, visit, job.threads), key=digest_of(code_digest(), inputs)
         )
@@ -120,7 +117,7 @@ def _process(job: Job, stepping: Callable[[], None]) -> Result:
             }
             store.publish(
                 staged,
-                Record(key, [], digests, scans, failures),
+                Record(key, [], digests, scans, failures, job.clinical_digest),
                 fingerprints_name(job.participant),
             )
         shutil.rmtree(store.work, ignore_errors=True)
@@ -135,13 +132,9 @@ def process_patient(
         return _process(job, stepping)
     except Exception as error:
         # nipype wraps a step's error in its traceback, whose last line is the cause.
-        cause = (
-            str(error).strip()
-            if verbose
-            else (str(error).strip() or repr(error)).splitlines()[-1].strip()
-        )
+        text = str(error).strip() or repr(error)
+        cause = text if verbose else text.splitlines()[-1].strip()
         cause = cause.removeprefix("bids_msresponse.errors.InputError: ")
         if isinstance(error, OSError) or "[Errno" in cause:
-            remedy = "Check free space and permissions, then run again. Earlier results are whole."
-            return Result({job.participant: f"{cause}. {remedy}"}, system_fault=True)
+            return Result({job.participant: f"{cause}. {SYSTEM_REMEDY}"}, system_fault=True)
         return Result({job.participant: cause})

@@ -13,6 +13,7 @@ from bids_msresponse.workflows.console import say, showing_progress, warn
 from bids_msresponse.workflows.executors import VISIT_SECONDS, run_locally, run_on_slurm, workers
 from bids_msresponse.workflows.graph import Result
 from bids_msresponse.workflows.plan import Job, Plan, make_plan
+from bids_msresponse.workflows.summary import refresh_summary
 
 
 def _show(plan: Plan, args: argparse.Namespace) -> None:
@@ -30,12 +31,8 @@ def _show(plan: Plan, args: argparse.Namespace) -> None:
             say(f"{visit.name} ({when}): {', '.join(used)}")
     untimed = sum(job.clinical["years_from_treatment"].isna().sum() for job in plan.jobs)
     todo = [job for job in plan.jobs if not job.is_current()]
-    minutes = (
-        VISIT_SECONDS
-        / 60
-        * sum(len(job.visits) for job in todo)
-        / workers(todo, args.n_cpus, args.mem_mb)
-    )
+    seconds = VISIT_SECONDS * sum(len(job.visits) for job in todo)
+    minutes = seconds / 60 / workers(todo, args.n_cpus, args.mem_mb)
     say(
         f"{len(plan.jobs)} patients, {sum(len(job.visits) for job in plan.jobs)} visits, "
         f"{untimed} without timing."
@@ -91,6 +88,8 @@ def run_participant(args: argparse.Namespace) -> int:
 
     describe(args.out, args.source, plan.jobs[0].provenance | {"output_space": args.output_space})
     current = {job for job in plan.jobs if job.is_current()}
+    for job in current:
+        refresh_summary(job)
     results = [Result(job.store.record().failures) for job in current]
     say(f"{len(plan.jobs) - len(current)} patients to process, {len(current)} up to date.")
     if todo := [job for job in plan.jobs if job not in current]:

@@ -1,8 +1,6 @@
 """Turning the participant level's arguments into one job per patient, with every problem found."""
 
 import argparse
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -11,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from bids_msresponse import __version__
-from bids_msresponse.errors import InputError
+from bids_msresponse.errors import InputError, noting
 from bids_msresponse.io import atlases
 from bids_msresponse.io.clinical import clinical_table
 from bids_msresponse.io.dataset import VisitFiles, find_visits
@@ -48,14 +46,18 @@ class Job:
 
     def digests(self) -> dict[str, list]:
         known = self.store.record().digests
-        paths = (p for v in self.visits for p in (*v.scans.values(), v.lesions) if p)
+        paths = (path for visit in self.visits for path in visit.inputs)
         return {path.name: file_digest(path, known.get(path.name)) for path in paths}
+
+    @property
+    def clinical_digest(self) -> str:
+        return digest_of(self.clinical.dropna(axis=1, how="all").to_csv())
 
     def is_current(self) -> bool:
         return bool(self.store.record().key) and self.store.holds(self.key(self.digests()))
 
     def key(self, digests: dict[str, list]) -> str:
-        """Changes whenever this patient's outputs would."""
+        """Changes whenever this patient's images and measures would."""
         contents = {name: digest[-1] for name, digest in digests.items()}
         return digest_of(
             code_digest(), self.provenance, self.settings.output_space, self.dated, contents
@@ -78,14 +80,6 @@ def code_digest() -> str:
     package = Path(__file__).parents[1]
     paths = sorted([*package.glob("imaging/*.py"), *package.glob("resources/*.*")])
     return digest_of(__version__, [file_digest(path)[-1] for path in paths])
-
-
-@contextmanager
-def _noting(problems: list[str]) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        problems.extend(line for line in str(error).splitlines() if line not in problems)
 
 
 def _provenance(settings: Processing, atlas: atlases.AtlasFiles | None) -> dict[str, str]:
@@ -119,31 +113,32 @@ def _wanted_visits(args: argparse.Namespace) -> dict[str, list[VisitFiles]]:
     }
 
 
-def make_plan(args: argparse.Namespace) -> Plan:
-    plan, atlas = Plan(), None
-    settings = Processing(args.atlas, tuple(args.tractogram), args.disconnection, args.output_space)
-    with _noting(plan.fatal):
-        named = (
-            str(Path(args.atlas).resolve())
-            if args.atlas.endswith((".nii", ".nii.gz"))
-            else args.atlas
-        )
-        if atlas := atlases.atlas_files(named):
+def _check_resources(
+    args: argparse.Namespace, settings: Processing, fatal: list[str]
+) -> atlases.AtlasFiles | None:
+    """The user's atlas, if any. What is wrong with it, or with their other files, joins `fatal`."""
+    atlas = None
+    with noting(fatal):
+        if atlas := atlases.atlas_files(args.atlas):
             atlases.region_names(atlas.table)
             read_grid(atlas.image)
     for space in {settings.output_space, atlas.space if atlas else DEFAULT_SPACE} - {DEFAULT_SPACE}:
-        with _noting(plan.fatal):
+        with noting(fatal):
             atlases.template_files(space)
     for path in settings.tractograms:
-        with _noting(plan.fatal):
+        with noting(fatal):
             atlases.read_tractogram(path, lazily=True)
-    if args.lesion_masks and not any(args.lesion_masks.glob("sub-*/**/*_label-L_*mask.nii*")):
-        plan.fatal.append(
-            f"{args.lesion_masks} has no sub-*/[ses-*/]anat/*_label-L_mask.nii.gz. Check the "
-            "folder."
-        )
+    if (masks := args.lesion_masks) and not any(masks.glob("sub-*/**/*_label-L_*mask.nii*")):
+        fatal.append(f"{masks} has no sub-*/[ses-*/]anat/*_label-L_mask.nii.gz. Check the folder.")
+    return atlas
+
+
+def make_plan(args: argparse.Namespace) -> Plan:
+    plan = Plan()
+    settings = Processing(args.atlas, tuple(args.tractogram), args.disconnection, args.output_space)
+    atlas = _check_resources(args, settings, plan.fatal)
     found: dict[str, list[VisitFiles]] = {}
-    with _noting(plan.fatal):
+    with noting(plan.fatal):
         found = _wanted_visits(args)
 
     visits = [visit for own in found.values() for visit in own]
@@ -151,31 +146,20 @@ def make_plan(args: argparse.Namespace) -> Plan:
     plan.problems += [f"{name} has no T1w or FLAIR scan." for name in plan.without_scans]
     if found and not visits:
         plan.fatal.append(f"{args.source} has no T1w or FLAIR scan for these patients and filters.")
-    for path in (p for v in visits for p in (*v.scans.values(), v.lesions) if p):
-        with _noting(plan.problems):
+    for path in (path for visit in visits for path in visit.inputs):
+        with noting(plan.problems):
             read_grid(path)
     clinical = pd.DataFrame({"clock": np.nan, "years_from_treatment": np.nan}, range(len(visits)))
     if visits:
-        with _noting(plan.problems):
+        with noting(plan.problems):
             clinical = clinical_table(
                 args.source, {(v.participant, v.session): list(v.scans.values()) for v in visits}
             )
-    provenance = _provenance(settings, atlas)
+    shared = args.source, args.out, args.work_dir, settings, atlas, _provenance(settings, atlas)
     for _, rows in clinical.groupby(np.array([v.participant for v in visits]), sort=False):
         rows = rows.sort_values("clock", kind="stable")
         own, dated = [visits[k] for k in rows.index], bool(rows["clock"].notna().all())
-        columns = rows.drop(columns="clock").reset_index(drop=True)
         plan.jobs.append(
-            Job(
-                args.source,
-                args.out,
-                args.work_dir,
-                settings,
-                atlas,
-                provenance,
-                own,
-                dated,
-                columns,
-            )
+            Job(*shared, own, dated, rows.drop(columns="clock").reset_index(drop=True))
         )
     return plan

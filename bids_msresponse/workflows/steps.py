@@ -3,7 +3,6 @@
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 
 from bids_msresponse.errors import ScanError
 from bids_msresponse.imaging.lesions import lesion_probability
@@ -19,21 +18,18 @@ from bids_msresponse.imaging.quality import Quality, scan_quality
 from bids_msresponse.imaging.template import Models
 from bids_msresponse.imaging.visit import Visit, prepare_visit
 from bids_msresponse.imaging.volume import Volume, resample
-from bids_msresponse.io import atlases, cohort, resources
+from bids_msresponse.io import atlases, resources
 from bids_msresponse.io.dataset import VisitFiles
 from bids_msresponse.io.derivatives import write_atlas_files
-from bids_msresponse.io.files import write_json, write_text
-from bids_msresponse.io.folders import fingerprints_name, is_synthetic
 from bids_msresponse.io.images import read_grid, read_volume
-from bids_msresponse.io.tables import write_table
 from bids_msresponse.reports.participant import (
     VisitView,
-    participant_page,
     unfitted_pictures,
     visit_pictures,
 )
 from bids_msresponse.workflows.export import export_visit
 from bids_msresponse.workflows.plan import Job
+from bids_msresponse.workflows.summary import write_summary
 
 Outcome = Examined | str  # Or why the visit failed.
 MIN_MASK_IN_BRAIN = 0.5
@@ -97,18 +93,33 @@ def _sound_visits(
     return {}
 
 
+def _row(job: Job, files: VisitFiles, quality: Quality | None, failure: str | None) -> dict:
+    """A visit's row of the cohort table, short of its measures and its clinical columns."""
+    return (
+        {"participant_id": files.participant, "session_id": files.session}
+        | {"qc_status": "fail" if failure else "pass", "qc_reason": failure, "brain_ml": np.nan}
+        | {"lesion_source": "user" if files.lesions else "network" if files.flair else None}
+        | job.provenance
+        | (_geometry(files) | quality.columns() if quality else {})
+    )
+
+
+def _failure(outcome: Outcome, quality: Quality | None) -> str | None:
+    if isinstance(outcome, str):
+        return outcome
+    faults = quality.faults() if quality else []
+    return f"Failed quality control: {'; '.join(faults)}." if faults else None
+
+
 def measure_patient(job: Job, staged: Path, *outcomes: Outcome) -> dict[str, str]:
     """Write all of a patient's outputs under `staged`, and return the failures by visit."""
     models, atlas = resources.models(job.threads), atlases.load_atlas(job.atlas)
     files = {visit.name: visit for visit in job.visits}
     examined = {n: o for n, o in zip(files, outcomes, strict=True) if isinstance(o, Examined)}
     qualities = {name: e.quality for name, e in examined.items()}
-    measures: dict[str, dict] = {}
-    pictures = {name: unfitted_pictures(e.visit, models.template) for name, e in examined.items()}
+    measures, pictures = {}, {}
     if placed := _sound_visits(examined, qualities, models):
-        patient = fit_patient(
-            placed, {name for name in placed if files[name].lesions}, atlas, models
-        )
+        patient = fit_patient(placed, {n for n in placed if files[n].lesions}, atlas, models)
         streamlines = atlases.tractograms(job.settings.tractograms)
         cuts = disconnect_visits(patient, streamlines, atlas, job.settings.disconnection)
         space = atlases.load_space(job.settings.output_space)
@@ -116,44 +127,16 @@ def measure_patient(job: Job, staged: Path, *outcomes: Outcome) -> dict[str, str
             qualities[name] = visit.quality
             measures[name] = fingerprint(patient, name, cuts.get(name), atlas)
             export_visit(job, staged, files[name], patient, cuts.get(name), atlas, space)
-            pictures[name] = visit_pictures(patient, name, cuts.get(name), resources.template())
-    failures = {n: o for n, o in zip(files, outcomes, strict=True) if isinstance(o, str)}
-    failures |= {
-        n: f"Failed quality control: {'; '.join(q.faults())}."
-        for n, q in qualities.items()
-        if q.faults()
-    }
+            pictures[name] = visit_pictures(patient, name, cuts.get(name), models.template)
+    for name in examined.keys() - placed:
+        pictures[name] = unfitted_pictures(examined[name].visit, models.template)
 
-    rows = [
-        {"participant_id": visit.participant, "session_id": visit.session}
-        | {"qc_status": "fail" if name in failures else "pass", "qc_reason": failures.get(name)}
-        | {"lesion_source": "user" if visit.lesions else "network" if visit.flair else None}
-        | job.provenance
-        | (_geometry(visit) | qualities[name].columns() if name in qualities else {})
-        | ({"brain_ml": np.nan} if name in failures else measures[name])
-        for name, visit in files.items()
-    ]
-    table = pd.DataFrame(rows).join(job.clinical.dropna(axis=1, how="all")).round(6)
-    known = [
-        c for c in (*cohort.TEXT, *cohort.NUMBERS) if c in table or c == "years_from_treatment"
-    ]
-    table = table.reindex(columns=[*known, *table.columns.difference(known, sort=False)])
-    path = staged / fingerprints_name(job.participant)
-    write_table(table, path)
-    write_json(cohort.column_dictionary(list(table.columns)), path.with_suffix(".json"))
+    rows, views = [], []
+    for (name, own), outcome in zip(files.items(), outcomes, strict=True):
+        failure = _failure(outcome, qualities.get(name))
+        row = _row(job, own, qualities.get(name), failure)
+        rows.append(row if failure else row | measures[name])
+        views.append(VisitView(name, [p.name for p in own.inputs], failure, pictures.get(name, {})))
+    write_summary(job, staged, rows, views)
     write_atlas_files(job.out, atlas)
-
-    views = [
-        VisitView(
-            name,
-            [p.name for p in (*v.scans.values(), v.lesions) if p],
-            failures.get(name),
-            pictures.get(name, {}),
-        )
-        for name, v in files.items()
-    ]
-    write_text(
-        participant_page(job.participant, views, table, is_synthetic(job.dataset)),
-        staged / f"{job.participant}.html",
-    )
-    return failures
+    return {view.name: view.failure for view in views if view.failure}

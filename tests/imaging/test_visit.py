@@ -37,7 +37,8 @@ def test_resampling_matches_scipy():
     ],
 )
 def test_any_background_becomes_zero(spoil):
-    clean = np.pad(np.random.default_rng(0).uniform(5, 900, (20, 20, 20)), 4).astype(np.float32)
+    ball = np.linalg.norm(np.indices((28, 28, 28)) - 13.5, axis=0) < 10
+    clean = (ball * np.random.default_rng(0).uniform(5, 900, ball.shape)).astype(np.float32)
     np.testing.assert_allclose(
         zero_background(Volume(spoil(clean), np.eye(4))).data, clean, atol=1e-3
     )

@@ -4,10 +4,12 @@ import subprocess
 import time
 from pathlib import Path
 
+import numpy as np
 import psutil
 import pytest
 
 from bids_msresponse import limits
+from bids_msresponse.io.derivatives import VisitWriter
 from bids_msresponse.io.store import Record, Store
 from bids_msresponse.options import build_parser
 from bids_msresponse.workflows.plan import make_plan
@@ -22,6 +24,11 @@ def wait_for(condition, seconds=400):
         assert time.monotonic() < deadline
         time.sleep(0.05)
     return found
+
+
+def files_up_to(size):
+    """Writes past that size then fail, as on a full disk."""
+    return lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))
 
 
 def start(*arguments):
@@ -114,14 +121,27 @@ def test_a_failed_write_gives_a_clear_message_and_keeps_earlier_results(tmp_path
     cohort().to_csv(tmp_path / "cohort.csv", index=False)
     arguments = tmp_path / "cohort.csv", tmp_path / "out", "group", "--primary-only", "--splits"
     run(*arguments, 5)
-    result = run(
-        *arguments,
-        10,
-        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000)),
-    )
+    result = run(*arguments, 10, preexec_fn=files_up_to(20_000))
     assert result.returncode == 4
     assert "free space" in result.stderr and "Traceback" not in result.stderr
     assert summary(tmp_path / "out")["settings"]["splits"] == 5
+
+
+def test_a_full_disk_fails_a_patient_clearly_and_keeps_their_earlier_results(copied):
+    scans, out = copied
+    before = {path: path.read_bytes() for path in out.glob("sub-01*/**/*.*")}
+    flags = "--participant-label", "01", "--disconnection", "any", "--skip-bids-validator"
+    result = run(scans, out, "participant", *flags, preexec_fn=files_up_to(2_000_000))
+    assert result.returncode == 4
+    assert "free space" in result.stderr and "Traceback" not in result.stderr
+    assert {path: path.read_bytes() for path in out.glob("sub-01*/**/*.*")} == before
+    assert "0 patients to process" in run(scans, out, "participant", "--dry-run").stdout
+
+
+def test_a_transform_that_cannot_be_written_is_a_system_fault(tmp_path):
+    (tmp_path / "sub-01_from-a_to-b_mode-image_xfm.txt").mkdir()
+    with pytest.raises(OSError, match="could not be written"):
+        VisitWriter(tmp_path, "sub-01", []).transform("a", "b", np.eye(4))
 
 
 def test_a_folder_that_cannot_be_written_gives_a_clear_message(processed, tmp_path):

@@ -1,4 +1,3 @@
-import os
 import re
 import shutil
 import subprocess
@@ -6,6 +5,7 @@ import sys
 
 import pytest
 
+from tests.browser import SOUND, in_browser, needs_browser
 from tests.helpers import cohort, read, run, summary
 
 QUICK = ("--splits", 10, "--flips", 9, "--alpha", 0.05)
@@ -94,34 +94,18 @@ def test_another_protocol_replaces_the_earlier_ones_files(pooled, tmp_path):
     assert not (out / "group.html").exists()
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not installed")
-def test_in_a_browser_figures_load_tables_sort_and_markup_stays_text(pooled, tmp_path):
-    page = (pooled / "out/group.html").read_text()
-    assert not re.search(r'(src|href)="(?!data:)', page)
-    probe = """<script>onload = () => {
+@needs_browser
+def test_in_a_browser_the_page_loads_sorts_and_prints_and_markup_stays_text(pooled, tmp_path):
+    page = pooled / "out/group.html"
+    assert not re.search(r'(src|href)="(?!data:)', page.read_text("utf-8"))
+    probe = f"""
       const table = [...document.querySelectorAll("table")].find(t => t.rows.length == 25);
       const aucs = () => [...table.tBodies[0].rows].map(row => +row.cells[1].textContent);
       const sorted = () => aucs().every((auc, k, all) => k == 0 || all[k - 1] <= auc);
       const before = sorted();
       table.querySelectorAll("th")[1].click();
-      document.title = [[...document.images].every(image => image.naturalWidth), before, sorted()];
-    }</script>"""
-    (tmp_path / "page.html").write_text(page + probe)
-    quiet = (
-        "--disable-gpu --disable-quic --no-first-run --disable-background-networking "
-        "--disable-component-update --disable-sync"
-    )
-    command = [
-        "chromium",
-        "--headless",
-        *quiet.split(),
-        f"--user-data-dir={tmp_path}",
-        "--dump-dom",
-    ]
-    command += ["--no-sandbox"] * (os.geteuid() == 0)
-    shown = subprocess.run(
-        [*command, (tmp_path / "page.html").as_uri()], capture_output=True, text=True, timeout=120
-    ).stdout
+      document.title = [{SOUND}, before, sorted()];"""
+    shown = in_browser(page, probe, tmp_path)
     assert "<title>true,false,true</title>" in shown
     assert "42pwned" not in shown and "&lt;img src=x" in shown
 

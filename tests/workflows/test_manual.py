@@ -34,6 +34,11 @@ def test_the_descriptor_is_valid():
         boutiques.validate(descriptor.replace("[SOURCE] ", ""))
 
 
+def test_the_pins_are_exact_and_hold_no_address():
+    lines = (ROOT / "requirements.txt").read_text("utf-8").splitlines()
+    assert all(re.fullmatch(r"#[^/]*|[\w.-]+==[\w.]+", line) for line in lines)
+
+
 def test_the_manual_builds_and_gives_the_quality_limits(tmp_path):
     subprocess.run(
         [sys.executable, "-m", "mkdocs", "build", "--strict", "-q", "-d", tmp_path],

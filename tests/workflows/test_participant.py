@@ -13,6 +13,7 @@ from bids_msresponse.io import resources
 from bids_msresponse.io.images import write_volume
 from bids_msresponse.io.validator import validation_errors
 from bids_msresponse.simulate.dataset import DEEP_YEARLY_LOSS, YEARLY_LOSS, Course, write_dataset
+from tests.browser import SOUND, in_browser, needs_browser
 from tests.helpers import DATA, dice, needs_data, read, run, summary
 
 FIRST, SECOND = (f"sub-01/ses-{k}/anat/sub-01_ses-{k}" for k in (1, 2))
@@ -83,6 +84,25 @@ def test_itk_applies_the_transforms_as_the_product_does(processed):
         assert dice(*(sitk.GetArrayFromImage(image) == 60 for image in (moved, target))) > 0.88
 
 
+@needs_browser
+def test_in_a_browser_a_patients_page_loads_and_prints(processed, tmp_path):
+    shown = in_browser(processed.out / "sub-01.html", f"document.title = {SOUND}", tmp_path)
+    assert "<title>true</title>" in shown and "sub-01_ses-2_FLAIR.nii.gz" in shown
+
+
+def test_a_corrected_date_reaches_the_table_and_the_page_and_redoes_no_scan(copied):
+    scans, out = copied
+    table, sessions = out / "sub-01/sub-01_fingerprints.tsv", scans / "sub-01/sub-01_sessions.tsv"
+    before, written = table.read_bytes(), sessions.read_text()
+    sessions.write_text(written.replace("-3.0", "-2.75"))
+    assert "0 patients to process" in run(scans, out, "participant").stdout
+    assert read(table).years_from_treatment.tolist() == [-2.75, 0]
+    assert "-2.75" in (out / "sub-01.html").read_text("utf-8")
+    sessions.write_text(written)
+    run(scans, out, "participant", "--skip-bids-validator")
+    assert table.read_bytes() == before
+
+
 def test_group_reads_timing_afresh_and_names_who_is_missing(copied):
     scans, out = copied
     (scans / "sub-01/sub-01_sessions.tsv").write_text(
@@ -95,10 +115,6 @@ def test_group_reads_timing_afresh_and_names_who_is_missing(copied):
     assert read(out / "group/cohort.tsv").years_from_treatment.tolist() == [1, 4]
     assert read(out / "group/slopes.tsv").period.tolist() == ["post"]
     assert 'href="sub-01.html"' in (out / "group.html").read_text()
-    assert (
-        "0 patients to process"
-        in run(scans, out, "participant", "--participant-label", "01").stdout
-    )
     shutil.rmtree(scans)
     assert run(out, out.with_name("pooled"), "group", "--primary-only").returncode == 0
     assert summary(out.with_name("pooled"))["visits"] == 2
@@ -230,7 +246,7 @@ def test_own_atlas_space_tractogram_and_masks_with_incomplete_visits(copied, tmp
 
 @needs_data
 def test_a_real_thick_slice_patient(tmp_path):
-    """A check of the whole chain. It is no measure of accuracy: two of the networks saw sub-09."""
+    """A check of the whole chain. It is no measure of accuracy: the networks saw sub-09."""
     root, stem = DATA / "ms-thick-slice", "sub-09/anat/sub-09"
     result = run(root, tmp_path, "participant", "--participant-label", "09")
     assert result.returncode == 0, result.stderr

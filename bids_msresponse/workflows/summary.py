@@ -1,0 +1,48 @@
+"""A patient's table and page: what the scans showed, joined to today's timing and covariates."""
+
+import json
+from dataclasses import asdict, replace
+from pathlib import Path
+
+import pandas as pd
+
+from bids_msresponse.io import cohort
+from bids_msresponse.io.files import write_json, write_text
+from bids_msresponse.io.folders import fingerprints_name, is_synthetic
+from bids_msresponse.io.tables import write_table
+from bids_msresponse.reports.participant import VisitView, participant_page
+from bids_msresponse.settings import PRIVATE
+from bids_msresponse.workflows.plan import Job
+
+
+def _findings(job: Job, root: Path) -> Path:
+    return root / PRIVATE / "findings" / f"{job.participant}.json"
+
+
+def _write(job: Job, root: Path) -> None:
+    rows, views = json.loads(_findings(job, root).read_bytes())
+    table = pd.DataFrame(rows).join(job.clinical.dropna(axis=1, how="all"))
+    known = [c for c in cohort.TEXT | cohort.NUMBERS if c in table or c == "years_from_treatment"]
+    table = table.reindex(columns=[*known, *table.columns.difference(known, sort=False)])
+    table = table.astype(dict.fromkeys(filter(cohort.is_number, table.columns), float)).round(6)
+    visits = [VisitView(**view) for view in views]
+    page = participant_page(job.participant, visits, table, is_synthetic(job.dataset))
+    path = root / fingerprints_name(job.participant)
+    write_text(page, root / f"{job.participant}.html")
+    write_json(cohort.column_dictionary(list(table.columns)), path.with_suffix(".json"))
+    write_table(table, path)
+
+
+def write_summary(job: Job, staged: Path, rows: list[dict], views: list[VisitView]) -> None:
+    """`rows` and `views` are kept, so that a corrected date needs no scan processed again."""
+    write_json([rows, list(map(asdict, views))], _findings(job, staged))
+    _write(job, staged)
+
+
+def refresh_summary(job: Job) -> None:
+    """For a patient whose measures are up to date."""
+    store = job.store
+    if store.record().clinical != job.clinical_digest:
+        with store.lock():
+            _write(job, job.out)
+            store.save(replace(store.record(), clinical=job.clinical_digest))
