@@ -14,6 +14,7 @@ from sklearn.svm import SVC
 
 from benchmarks.accuracy import dice, folders
 from benchmarks.common import COMMAND, pooled_cohort, report, run_parts, timed
+from bids_msresponse import api
 from bids_msresponse.imaging.volume import resample
 from bids_msresponse.io.cohort import read_cohort
 from bids_msresponse.io.images import read_volume, write_volume
@@ -56,6 +57,26 @@ def group(args):
 def pooled(args):
     """50 sites and 12,400 patients"""
     group_run(args, "--primary-only", [replace(CLINIC, patients=248)] * 50, "--primary-only")
+
+
+def python_api(args):
+    """each function of the API, on small, large and wide synthetic cohorts"""
+    sizes = {"60 patients": {"patients": 60}, "1,240 patients": {"patients": 1240}}
+    sizes["124 patients, 1,600 measures"] = {"regions": 400}
+    for label, size in sizes.items():
+        path, seconds = fresh(args, "api").with_suffix(".tsv"), {}
+        pooled_cohort([replace(CLINIC, **size)], 11).round(5).to_csv(path, sep="\t", index=False)
+
+        def call(function, *arguments, seconds=seconds, **settings):
+            started = time.monotonic()
+            result = function(*arguments, **settings)
+            seconds[function.__name__] = time.monotonic() - started
+            return result
+
+        table = call(api.read_cohort, path)
+        call(api.score, table, call(api.analyse, table, primary_only=True).model)
+        call(api.size_trial, table)
+        report(label, **seconds)
 
 
 def _plain_fit(classifier, x, y, test):
@@ -191,4 +212,5 @@ def arguments(parser):
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, [group, pooled, search, visit, fine_voxels, visits, cores, start], arguments)
+    parts = [group, pooled, python_api, search, visit, fine_voxels, visits, cores, start]
+    run_parts(__doc__, parts, arguments)

@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
+from bids_msresponse import limits
 from bids_msresponse.errors import InputError
 from bids_msresponse.io import cohort
 from bids_msresponse.io import model as model_file
@@ -29,6 +30,10 @@ __all__ = [
 ]
 
 
+def _analysis(settings: dict[str, Any]) -> Analysis:
+    return Analysis(**{"n_cpus": limits.allowed_cpus()} | settings)
+
+
 def read_cohort(path: str | Path, site: str = cohort.DEFAULT_SITE) -> pd.DataFrame:
     """A cohort table from a .tsv, .csv (either gzipped) or .xlsx file. `site` fills gaps."""
     return cohort.read_cohort(Path(path), site)
@@ -42,13 +47,13 @@ def pool(tables: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
 @threadpool_limits.wrap(1)
 def analyse(table: pd.DataFrame, **settings: Any) -> Results:
     """The verdict, tables and model. `settings` are the group level's flags, as `primary_only`."""
-    return analysis.analyse(cohort.from_frame(table), Analysis(**settings))
+    return analysis.analyse(cohort.from_frame(table), _analysis(settings))
 
 
 @threadpool_limits.wrap(1)
 def size_trial(table: pd.DataFrame, **settings: Any) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Power against patients, and the patients needed for 80% and 90% power."""
-    return analysis.size_trial(cohort.from_frame(table), Analysis(**settings))
+    return analysis.size_trial(cohort.from_frame(table), _analysis(settings))
 
 
 def score(table: pd.DataFrame, model: Model) -> pd.DataFrame:

@@ -32,6 +32,19 @@ def spikes(eigenvalues: np.ndarray, freedom: float) -> int:
     return len(eigenvalues) - bulk
 
 
+def _spectrum(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """All eigenvalues of `rows.T @ rows`, ascending, and the vectors of the last `len(rows)`.
+
+    With a fine atlas there are far fewer rows than measures, and their own products are quicker.
+    """
+    count, size = rows.shape
+    if count >= size:
+        return np.linalg.eigh(rows.T @ rows)
+    values, vectors = np.linalg.eigh(rows @ rows.T)
+    values = np.maximum(values, 0)
+    return np.pad(values, (size - count, 0)), ratio(rows.T @ vectors, np.sqrt(values))
+
+
 def whitener(noise: np.ndarray, freedom: float, holds_effect: bool = False) -> np.ndarray:
     """A matrix that gives rows like those of `noise` about unit covariance; constants get weight 0.
 
@@ -41,15 +54,18 @@ def whitener(noise: np.ndarray, freedom: float, holds_effect: bool = False) -> n
     shrink alike, or a stronger effect would weigh less than noise.
     """
     freedom = max(freedom, 1.0)
-    scatter = noise.T @ noise / freedom
-    sd = np.sqrt(np.diag(scatter))
+    sd = np.sqrt(np.square(noise).sum(axis=0) / freedom)
     live = sd > 1e-12
     out = np.zeros((len(sd), max(live.sum(), 1)))
     if not live.any():
         return out
-    values, vectors = np.linalg.eigh(scatter[np.ix_(live, live)] / np.outer(sd[live], sd[live]))
+    values, vectors = _spectrum(noise[:, live] / (sd[live] * np.sqrt(freedom)))
     bulk = values if holds_effect else values[: len(values) - spikes(values, freedom)]
     by_chance = bulk.mean() ** 2 * (len(bulk) - 1) / freedom
     bulk += min(float(ratio(by_chance, bulk.var())), 1) * (bulk.mean() - bulk)
-    out[live] = vectors / np.sqrt(np.maximum(values, MIN_EIGENVALUE)) / sd[live, None]
+    gains = np.maximum(values, MIN_EIGENVALUE) ** -0.5
+    # Directions that `vectors` lack have the smallest eigenvalue, and so the first gain.
+    white = vectors * (gains[-vectors.shape[1] :] - gains[0]) @ vectors.T
+    white[np.diag_indices_from(white)] += gains[0]
+    out[live] = white / sd[live, None]
     return out
