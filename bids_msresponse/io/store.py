@@ -17,6 +17,8 @@ from filelock import FileLock
 from bids_msresponse.io.files import write_json
 from bids_msresponse.settings import PRIVATE
 
+ABSENT = "absent"
+
 
 @dataclass(frozen=True)
 class Record:
@@ -24,7 +26,7 @@ class Record:
     """A digest of all that the files depend on; empty while they are being replaced."""
     files: list[str] = field(default_factory=list)
     digests: dict[str, list] = field(default_factory=dict)
-    """Each input's size, time and digest, so that an untouched file is not read again."""
+    """Each input's `file_digest`, so that an untouched file is not read again."""
     scans: dict[str, list[str]] = field(default_factory=dict)
     """By session, relative to the dataset."""
     failures: dict[str, str] = field(default_factory=dict)
@@ -32,11 +34,9 @@ class Record:
     """A digest of the timing and covariates that the table and the page show."""
 
     def predates(self, scan: Path) -> bool:
-        """Whether the scan was since changed or removed. Dropping a link's content is neither."""
+        """Whether the scan was since changed or removed."""
         known = self.digests[scan.name]
-        return file_digest(scan, known)[-1] != known[-1] and (
-            scan.exists() or not scan.is_symlink()
-        )
+        return file_digest(scan, known)[-1] != known[-1]
 
 
 def digest_of(*parts: object) -> str:
@@ -44,11 +44,15 @@ def digest_of(*parts: object) -> str:
 
 
 def file_digest(path: Path, known: list | None = None) -> list:
-    """Size, modification time and content digest; `known` is trusted if the first two agree."""
+    """Link target, size, modification time and content digest; `known` stands if the rest agree.
+
+    It also stands for an unchanged link whose content was dropped, as by DataLad.
+    """
+    target = path.readlink().name if path.is_symlink() else ""
     if not path.exists():
-        return [0, 0, "absent"]
-    stamp = [path.stat().st_size, path.stat().st_mtime_ns]
-    if known and known[:2] == stamp:
+        return known if target and known and known[0] == target else [target, 0, 0, ABSENT]
+    stamp = [target, path.stat().st_size, path.stat().st_mtime_ns]
+    if known and known[:-1] == stamp:
         return known
     with path.open("rb") as file:
         return [*stamp, hashlib.file_digest(file, "sha256").hexdigest()]

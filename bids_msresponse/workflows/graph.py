@@ -2,6 +2,7 @@
 
 import logging
 import pickle
+import re
 import shutil
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -19,9 +20,9 @@ from nipype.interfaces.base import (
     traits,
 )
 
-from bids_msresponse.errors import SYSTEM_REMEDY
+from bids_msresponse.errors import SYSTEM_REMEDY, InputError
 from bids_msresponse.io.folders import fingerprints_name
-from bids_msresponse.io.store import Record, digest_of
+from bids_msresponse.io.store import ABSENT, Record, digest_of
 from bids_msresponse.workflows.plan import Job, code_digest
 from bids_msresponse.workflows.steps import examine_visit, measure_patient
 
@@ -102,6 +103,12 @@ def _process(job: Job, stepping: Callable[[], None]) -> Result:
         digests = job.digests()
         if store.holds(key := job.key(digests)):
             return Result(store.record().failures)
+        for path in (path for visit in job.visits for path in visit.inputs):
+            if not path.exists() and digests[path.name][-1] != ABSENT:
+                raise InputError(
+                    f"{path.name} was dropped, and is needed to measure the patient again. Fetch "
+                    "it, as with `datalad get`. Earlier results are kept."
+                )
         # Runs with other output folders hold other locks, so they get other work folders.
         work = (
             job.work_dir / f"{job.participant}_{digest_of(str(job.out))[:8]}"
@@ -134,7 +141,7 @@ def process_patient(
         # nipype wraps a step's error in its traceback, whose last line is the cause.
         text = str(error).strip() or repr(error)
         cause = text if verbose else text.splitlines()[-1].strip()
-        cause = cause.removeprefix("bids_msresponse.errors.InputError: ")
+        cause = re.sub(r"^(bids_msresponse\.errors\.\w+|OSError): ", "", cause)
         if isinstance(error, OSError) or "[Errno" in cause:
             return Result({job.participant: f"{cause}. {SYSTEM_REMEDY}"}, system_fault=True)
         return Result({job.participant: cause})

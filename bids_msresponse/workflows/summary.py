@@ -40,9 +40,11 @@ def write_summary(job: Job, staged: Path, rows: list[dict], views: list[VisitVie
 
 
 def refresh_summary(job: Job) -> None:
-    """For a patient whose measures are up to date."""
+    """For a patient whose measures are up to date. Files that were only touched are noted too."""
     store = job.store
-    if store.record().clinical != job.clinical_digest:
-        with store.lock():
+    with store.lock():
+        old = store.record()
+        new = replace(old, clinical=job.clinical_digest, digests=job.digests())
+        if new != old and store.holds(job.key(new.digests)):
             _write(job, job.out)
-            store.save(replace(store.record(), clinical=job.clinical_digest))
+            store.save(new)
