@@ -9,7 +9,7 @@ from threadpoolctl import threadpool_limits
 
 from bids_msresponse import limits
 from bids_msresponse.errors import InputError
-from bids_msresponse.io import cohort
+from bids_msresponse.io import cohort, pooling
 from bids_msresponse.io import model as model_file
 from bids_msresponse.settings import Analysis
 from bids_msresponse.stats import analysis
@@ -31,7 +31,8 @@ __all__ = [
 
 
 def _analysis(settings: dict[str, Any]) -> Analysis:
-    return Analysis(**{"n_cpus": limits.allowed_cpus()} | settings)
+    settings.setdefault("n_cpus", limits.allowed_cpus())
+    return Analysis(**settings)
 
 
 def read_cohort(path: str | Path, site: str = cohort.DEFAULT_SITE) -> pd.DataFrame:
@@ -41,7 +42,7 @@ def read_cohort(path: str | Path, site: str = cohort.DEFAULT_SITE) -> pd.DataFra
 
 def pool(tables: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
     """One table of several. The keys are the sites of tables that do not name their own."""
-    return cohort.pool({site: cohort.from_frame(t, site, site) for site, t in tables.items()})
+    return pooling.pool({site: cohort.from_frame(t, site, site) for site, t in tables.items()})
 
 
 @threadpool_limits.wrap(1)

@@ -32,15 +32,31 @@ apptainer --quiet build --force --mksquashfs-args "-comp lz4" --build-arg ARCHIV
 
 # The last digits of linear algebra depend on its kernel, which containers choose for themselves.
 unset OPENBLAS_CORETYPE OPENBLAS_L2_SIZE
-install -d -m 777 "$scratch"/{oci,sif}
-for level in participant group; do
-    bids-msresponse "$bids" "$scratch/pip" $level
-    unshare --net buildah run --isolation chroot --user 4321 --volume "$bids:/data:ro" \
-        --volume "$scratch/oci:/out" "$container" -- bids-msresponse /data /out $level
-    runuser -u nobody -- env HOME=/nonexistent "$(command -v apptainer)" --quiet run --unsquash --containall --no-home \
-        --net --network none --bind "$bids:/data:ro,$scratch/sif:/out" "$scratch/image.sif" /data /out $level
+install -d -m 777 "$scratch"/{pip,oci,sif}
+install -d "$scratch/table"
+python3 -c "from bids_msresponse.simulate.cohort import *
+simulate_cohort(Scenario(effect=0.6), 0).to_csv('$scratch/table/synthetic.csv', index=False)"
+
+# Each takes the input folder, which it sees as /data, and then the command's arguments.
+in_pip() {
+    bids-msresponse "${2/#\/data/$1}" "$scratch/pip${3#/out}" "${@:4}"
+}
+in_oci() {
+    unshare --net buildah run --isolation chroot --user 4321 --volume "$1:/data:ro" \
+        --volume "$scratch/oci:/out" "$container" -- bids-msresponse "${@:2}"
+}
+in_sif() {
+    runuser -u nobody -- env HOME=/nonexistent "$(command -v apptainer)" --quiet run --unsquash \
+        --containall --no-home --net --network none --bind "$1:/data:ro,$scratch/sif:/out" \
+        "$scratch/image.sif" "${@:2}"
+}
+for route in pip oci sif; do
+    TIMEFORMAT="$route took %0R s"
+    time "in_$route" "$bids" /data /out participant
+    time "in_$route" "$bids" /data /out group
+    time "in_$route" "$scratch/table" /data/synthetic.csv /out/analysis group
 done
-for table in "$scratch"/pip/sub-*/*.tsv "$scratch"/pip/group/*.tsv; do
+for table in "$scratch"/pip/{sub-*,group,analysis/group}/*.tsv; do
     cmp "$table" "$scratch/oci/${table#"$scratch/pip/"}"
     cmp "$table" "$scratch/sif/${table#"$scratch/pip/"}"
 done

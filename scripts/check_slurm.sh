@@ -1,10 +1,12 @@
 #!/bin/bash
 # Start a one-node SLURM on loopback, run both cluster routes on a dataset, and stop it again.
-#   check_slurm.sh BIDS_DIR SCRATCH      (as root, with Debian's slurm-wlm and munge installed)
+#   check_slurm.sh BIDS_DIR SCRATCH IMAGE.sif      (as root, with slurm-wlm, munge and apptainer)
+# The job array runs the image as the user nobody, who must be able to read all three.
 set -euo pipefail
 bids=$(realpath "$1")
 mkdir -p "$2"/{state,spool}
 scratch=$(realpath "$2")
+image=$(realpath "$3")
 export SLURM_CONF=$scratch/slurm.conf
 cat >"$SLURM_CONF" <<CONF
 ClusterName=local
@@ -34,8 +36,13 @@ slurmctld -D 2>"$scratch/slurmctld.log" &
 slurmd -D 2>"$scratch/slurmd.log" &
 timeout 60 sh -c 'until sinfo -h -o %t | grep -qx idle; do sleep 1; done'
 
+# The last digits of linear algebra depend on its kernel, which containers choose for themselves.
+unset OPENBLAS_CORETYPE OPENBLAS_L2_SIZE
 bids-msresponse "$bids" "$scratch/plugin" participant --executor slurm --sbatch-args=--partition=local
-"$(dirname "$0")/../singularity/submit.sh" "$bids" "$scratch/array" "$(command -v bids-msresponse)"
+install -d -m 777 "$scratch/array"
+runuser -u nobody -- env --chdir="$scratch/array" HOME=/nonexistent \
+    "$(realpath "$(dirname "$0")/../singularity/submit.sh")" "$bids" "$scratch/array" \
+    "$(command -v apptainer)" run --unsquash --cleanenv --no-home --bind "$bids:$bids:ro,$scratch/array" "$image"
 timeout 3600 sh -c 'while squeue -h | grep -q .; do sleep 2; done'
 for table in "$scratch"/plugin/sub-*/*_fingerprints.tsv; do
     cmp "$table" "$scratch/array/${table#"$scratch/plugin/"}"

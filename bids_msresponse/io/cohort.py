@@ -1,15 +1,14 @@
-"""The cohort table: its columns, reading it from any source, and pooling several."""
+"""The cohort table: its columns, and reading it in one spelling."""
 
 import hashlib
 import re
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
 from bids_msresponse.errors import InputError
 from bids_msresponse.io.tables import MISSING_VALUE, read_table, tidy
-from bids_msresponse.settings import FORMAT_VERSION, PROVENANCE
+from bids_msresponse.settings import FORMAT_VERSION
 from bids_msresponse.stats.measures import is_measure
 from bids_msresponse.stats.series import PATIENT_KEY, VISIT_KEY
 
@@ -201,57 +200,3 @@ def shareable(table: pd.DataFrame) -> pd.DataFrame:
     dated = table["session_id"].str.contains(LIKE_A_DATE)
     sessions = table["session_id"].mask(dated, _visit_numbers(table))
     return table.assign(session_id=sessions).drop(columns="qc_reason", errors="ignore")
-
-
-def _refuse_repeats(pooled: pd.DataFrame) -> None:
-    """The same visit by label, or by content under another label. Rows are indexed by source."""
-    measures = pooled[[c for c in pooled.columns if is_measure(c) and c != "lesion_count"]]
-    # Five digits survive a spreadsheet, and the volumes of two real visits never all agree to them.
-    content = np.log1p(measures.iloc[:, :12]).round(5)
-    if measures.shape[1] < 6:
-        content = content.assign(
-            years=pooled["years_from_treatment"], patient=pooled["participant_id"]
-        )
-    telling = (measures.iloc[:, :12] > 0).any(axis=1)
-    for keys in (pooled[VISIT_KEY], content[telling]):
-        digest = pd.util.hash_pandas_object(keys, index=False)
-        sources = pd.Series(digest.index.get_level_values(0), digest.index).groupby(
-            digest.to_numpy()
-        )
-        again = sources.transform("first") != digest.index.get_level_values(0)
-        if again.any():
-            row = again.idxmax()
-            raise InputError(
-                f"{' '.join(pooled.loc[row, LABELS])} of {row[0]} is also in "
-                f"{sources.transform('first')[row]} ({again.sum()} visits are). Give each visit "
-                "once; "
-                "if these are different people, give the tables different sites."
-            )
-
-
-def pool(tables: dict[str, pd.DataFrame]) -> pd.DataFrame:
-    """One table of several that were measured alike. The keys name them in messages."""
-    (first, reference), *others = tables.items()
-
-    def made_with(table: pd.DataFrame) -> dict:
-        stated = table.reindex(columns=PROVENANCE).dropna(axis=1, how="all")
-        return {name: sorted(values.dropna().unique()) for name, values in stated.items()}
-
-    for name, table in others:
-        if made_with(table) != made_with(reference):
-            raise InputError(
-                f"{name} ({made_with(table) or 'no settings stated'}) cannot be pooled with "
-                f"{first} "
-                f"({made_with(reference) or 'no settings stated'}). Process both with the same "
-                "atlas, disconnection rule and format version."
-            )
-        differing = list(filter(is_measure, table.columns.symmetric_difference(reference.columns)))
-        if differing and not made_with(table):
-            raise InputError(
-                f"Only one of {first} and {name} has {differing[0]}. Pooled tables need the same "
-                "measures."
-            )
-    pooled = pd.concat(tables)
-    if others:
-        _refuse_repeats(pooled)
-    return pooled.reset_index(drop=True).copy()

@@ -24,29 +24,8 @@ from bids_msresponse.stats.study import Study
 from bids_msresponse.stats.verdict import MIN_PATIENTS
 
 DESIGNS = {"before-after": MIN_PATIENTS, "two-arm": 2 * MIN_PATIENTS}  # With their least size.
-SIZES = (
-    8,
-    10,
-    12,
-    16,
-    20,
-    24,
-    30,
-    40,
-    50,
-    60,
-    80,
-    100,
-    124,
-    150,
-    200,
-    300,
-    500,
-    1000,
-    2000,
-    5000,
-    10_000,
-)
+SIZES = [8, 10, 12, 16, 20, 24, 30, 40, 50, 60, 80, 100, 124, 150, 200, 300, 500]
+SIZES += [1000, 2000, 5000, 10_000]
 TARGETS = (0.8, 0.9)
 TRIALS = 800
 LARGEST_DRAWN = 160  # A larger trial is drawn at this size, with its effect scaled to match.

@@ -9,10 +9,10 @@ from bids_msresponse.imaging.disconnection import Disconnection
 from bids_msresponse.imaging.parcellation import Atlas, labels_onto
 from bids_msresponse.imaging.patient import Patient
 from bids_msresponse.imaging.volume import Volume, resample
-from bids_msresponse.io.atlases import Space
 from bids_msresponse.io.dataset import VisitFiles
 from bids_msresponse.io.derivatives import VisitWriter
 from bids_msresponse.io.images import read_grid
+from bids_msresponse.io.spaces import Space
 from bids_msresponse.workflows.plan import Job
 
 
@@ -104,7 +104,5 @@ def export_visit(
             "Lesions that are new or enlarged since the visit before",
             Type="Lesion",
             ComparedWith=earlier[earlier.index(files.name) - 1],
-            VisitOrder="time"
-            if job.dated
-            else "natural order of session labels, as visits have no dates",
+            VisitOrder="time" if job.dated else "natural order of session labels",
         )

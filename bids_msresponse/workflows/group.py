@@ -8,7 +8,7 @@ import pandas as pd
 
 from bids_msresponse import __version__
 from bids_msresponse.errors import InputError
-from bids_msresponse.io import cohort, sources
+from bids_msresponse.io import cohort, pooling, sources
 from bids_msresponse.io.files import write_json
 from bids_msresponse.io.folders import check_destination, describe, is_synthetic
 from bids_msresponse.io.model import read_model, write_model
@@ -34,7 +34,7 @@ def _gather(args: argparse.Namespace) -> sources.Gathered:
     found = {
         str(p): sources.gather(p, args.out, site) for p, site in zip(paths, sites, strict=True)
     }
-    table = cohort.pool({name: gathered.table for name, gathered in found.items()})
+    table = pooling.pool({name: gathered.table for name, gathered in found.items()})
     missing = pd.concat(gathered.missing for gathered in found.values())
     if args.exclude:
         table = sources.with_exclusions(table, args.exclude)
@@ -111,9 +111,8 @@ def run_group(args: argparse.Namespace) -> int:
     with store.lock(), store.staging() as staged:
         _write(results, staged)
         if not settings.primary_only:
-            from bids_msresponse.reports.group import (
-                write_group_report,
-            )  # Plotting is slow to import.
+            # Plotting is slow to import.
+            from bids_msresponse.reports.group import write_group_report
 
             write_group_report(results, found.table, settings, model, args.out, staged)
         store.publish(staged, Record("done"), SUMMARY)

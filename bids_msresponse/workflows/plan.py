@@ -15,7 +15,9 @@ from bids_msresponse.io.clinical import clinical_table
 from bids_msresponse.io.dataset import VisitFiles, find_visits
 from bids_msresponse.io.images import read_grid
 from bids_msresponse.io.names import list_participants, select_labels
+from bids_msresponse.io.spaces import AtlasFiles, template_files
 from bids_msresponse.io.store import Store, digest_of, file_digest
+from bids_msresponse.io.tractograms import read_tractogram
 from bids_msresponse.settings import DEFAULT_ATLAS, DEFAULT_SPACE, FORMAT_VERSION, Processing
 
 
@@ -27,7 +29,7 @@ class Job:
     out: Path
     work_dir: Path | None
     settings: Processing
-    atlas: atlases.AtlasFiles | None
+    atlas: AtlasFiles | None
     provenance: dict[str, str]
     visits: list[VisitFiles]
     """In the order of time where `dated`, else of their labels."""
@@ -58,10 +60,9 @@ class Job:
 
     def key(self, digests: dict[str, list]) -> str:
         """Changes whenever this patient's images and measures would."""
+        # Their order is that of the visits, on which new lesions depend.
         contents = {name: digest[-1] for name, digest in digests.items()}
-        return digest_of(
-            code_digest(), self.provenance, self.settings.output_space, self.dated, contents
-        )
+        return digest_of(code_digest(), self.provenance, self.settings.output_space, contents)
 
 
 @dataclass
@@ -82,7 +83,7 @@ def code_digest() -> str:
     return digest_of(__version__, [file_digest(path)[-1] for path in paths])
 
 
-def _provenance(settings: Processing, atlas: atlases.AtlasFiles | None) -> dict[str, str]:
+def _provenance(settings: Processing, atlas: AtlasFiles | None) -> dict[str, str]:
     """What must agree for tables to be pooled. A user's files are named by their content."""
 
     def tag(paths: list[Path]) -> str:
@@ -115,7 +116,7 @@ def _wanted_visits(args: argparse.Namespace) -> dict[str, list[VisitFiles]]:
 
 def _check_resources(
     args: argparse.Namespace, settings: Processing, fatal: list[str]
-) -> atlases.AtlasFiles | None:
+) -> AtlasFiles | None:
     """The user's atlas, if any. What is wrong with it, or with their other files, joins `fatal`."""
     atlas = None
     with noting(fatal):
@@ -124,10 +125,10 @@ def _check_resources(
             read_grid(atlas.image)
     for space in {settings.output_space, atlas.space if atlas else DEFAULT_SPACE} - {DEFAULT_SPACE}:
         with noting(fatal):
-            atlases.template_files(space)
+            template_files(space)
     for path in settings.tractograms:
         with noting(fatal):
-            atlases.read_tractogram(path, lazily=True)
+            read_tractogram(path, lazily=True)
     if (masks := args.lesion_masks) and not any(masks.glob("sub-*/**/*_label-L_*mask.nii*")):
         fatal.append(f"{masks} has no sub-*/[ses-*/]anat/*_label-L_mask.nii.gz. Check the folder.")
     return atlas

@@ -22,6 +22,8 @@ from bids_msresponse.io import atlases, resources
 from bids_msresponse.io.dataset import VisitFiles
 from bids_msresponse.io.derivatives import write_atlas_files
 from bids_msresponse.io.images import read_grid, read_volume
+from bids_msresponse.io.spaces import load_space
+from bids_msresponse.io.tractograms import load_tractograms
 from bids_msresponse.reports.participant import (
     VisitView,
     unfitted_pictures,
@@ -120,9 +122,9 @@ def measure_patient(job: Job, staged: Path, *outcomes: Outcome) -> dict[str, str
     measures, pictures = {}, {}
     if placed := _sound_visits(examined, qualities, models):
         patient = fit_patient(placed, {n for n in placed if files[n].lesions}, atlas, models)
-        streamlines = atlases.tractograms(job.settings.tractograms)
+        streamlines = load_tractograms(job.settings.tractograms)
         cuts = disconnect_visits(patient, streamlines, atlas, job.settings.disconnection)
-        space = atlases.load_space(job.settings.output_space)
+        space = load_space(job.settings.output_space)
         for name, visit in patient.visits.items():
             qualities[name] = visit.quality
             measures[name] = fingerprint(patient, name, cuts.get(name), atlas)

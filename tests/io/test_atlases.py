@@ -2,6 +2,11 @@ import os
 import subprocess
 import sys
 
+import pytest
+
+from bids_msresponse.errors import InputError
+from bids_msresponse.io.atlases import MAX_REGIONS, region_names
+
 SCRIPT = """
 import sys
 from pathlib import Path
@@ -24,3 +29,10 @@ def test_atlases_are_found_in_templateflows_own_listing(tmp_path):
         "MNI152NLin6Asym atlas-HOCPA 48 False",
         "MNI152NLin2009cAsym atlas-Schaefer2018 100 False",
     ]
+
+
+def test_an_atlas_past_the_limit_is_refused_from_its_table(tmp_path):
+    rows = "".join(f"{k}\tregion {k}\n" for k in range(1, MAX_REGIONS + 2))
+    (tmp_path / "fine.tsv").write_text(f"index\tname\n{rows}")
+    with pytest.raises(InputError, match="over 2,000 regions"):
+        region_names(tmp_path / "fine.tsv")

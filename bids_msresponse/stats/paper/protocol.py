@@ -1,5 +1,6 @@
 """Steps 2 to 9 of the paper, and the counterparts of its tables and figures."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -22,7 +23,7 @@ from bids_msresponse.stats.measures import Measures
 from bids_msresponse.stats.nuisance import observed
 from bids_msresponse.stats.paper.confounders import Regression, confounder_check, on_paper_scale
 from bids_msresponse.stats.paper.search import Selection, Task, model_scores, search
-from bids_msresponse.stats.periods import find_periods, trajectories
+from bids_msresponse.stats.periods import trajectories
 from bids_msresponse.stats.study import Study
 
 KEY = ["name", "predictors", "classifier"]
@@ -41,7 +42,7 @@ class Protocol:
     def __init__(self, study: Study, settings: Analysis, progress: Progress) -> None:
         self.study, self.settings, self.progress = study, settings, progress
         self.rng = np.random.default_rng(settings.seed)
-        periods = find_periods(study.series)
+        periods = study.timed_periods
         self.periods = replace(periods, site=0 * periods.site)  # The paper knows no sites.
         held_out = held_out_patients(
             self.periods, len(study.series.site), settings.splits, self.rng
@@ -128,77 +129,68 @@ def _selection_tables(fits: dict[str, Fitted], names: list[str]) -> dict[str, pd
     return {"figure2_regions": pd.DataFrame(alone), "figure3_selection": pd.DataFrame(steps)}
 
 
-def _best(fits: dict[str, Fitted]) -> dict[str, tuple[str, Fitted]]:
-    """For the low- and the high-dimensional model, the classifier that did better."""
-    return {
-        name: max(fits.items(), key=lambda f: f[1].task.split_aucs(f[1].scores[name]).mean())  # noqa: B023
-        for name in (LOW, HIGH)
-        if name in fits["svm"].scores
-    }
+def _best_tables(
+    protocol: Protocol, fits: dict[str, Fitted], nulls: list[dict[str, Fitted]]
+) -> dict[str, pd.DataFrame]:
+    """ROC curves and trials of the low- and the high-dimensional model's better classifier."""
+    patients, alpha = len(protocol.study.series.site), protocol.settings.trial_alpha
+
+    def trials_of(fit: Fitted, name: str) -> pd.DataFrame:
+        scores = out_of_fold(fit.scores[name], protocol.test)
+        return fisher_trials(scores, fit.task.periods, patients, alpha, protocol.rng)
+
+    curves, trials = [], []
+    for name in (name for name in (LOW, HIGH) if name in fits["svm"].scores):
+        aucs = {c: f.task.split_aucs(f.scores[name]).mean() for c, f in fits.items()}
+        best = max(aucs, key=aucs.__getitem__)
+        model = {"model": f"{name}-{best}"}
+        curve = roc_curve(fits[best].scores[name], protocol.test, protocol.periods.label)
+        curves.append(pd.DataFrame(model | curve))
+        seen = trials_of(fits[best], name)
+        null_power = _mean([trials_of(null[best], name)["power"] for null in nulls])
+        trials.append(seen.assign(null_power=null_power, **model))
+    return {"figure1_roc": pd.concat(curves), "figure5_trials": pd.concat(trials)}
+
+
+def _mean(repeats: list[pd.Series]) -> np.ndarray | float:
+    return np.mean(repeats, axis=0) if repeats else np.nan
 
 
 def run_protocol(study: Study, settings: Analysis, progress: Progress) -> dict[str, pd.DataFrame]:
     """The tables by file name; `models` has every model with every figure."""
-    protocol = Protocol(study, settings, progress)
-    label, values = protocol.periods.label, protocol.adjusted(study.sided)
-    fits = protocol.fit(protocol.signs(values), label, "Search")
-    nulls = [
-        protocol.fit_without_effect(f"No-effect search {k + 1}")
-        for k in range(settings.null_repeats)
-    ]
+    protocol, aucs = Protocol(study, settings, progress), [*KEY, "auc", "low", "high"]
+    values = protocol.adjusted(study.sided)
+    fits = protocol.fit(protocol.signs(values), protocol.periods.label, "Search")
+    stages = (f"No-effect search {k + 1}" for k in range(settings.null_repeats))
+    nulls = list(map(protocol.fit_without_effect, stages))
     shuffled = protocol.signs(protocol.shuffled_in_time(values))
-    controls = {
-        "table2_time_shuffled": {c: replace(f.task, signs=shuffled) for c, f in fits.items()},
-        "subsampled": {c: f.task.balanced(protocol.rng) for c, f in fits.items()},
-    }
 
+    def refitted(fits: dict[str, Fitted], change: Callable[[Task], Task]) -> pd.DataFrame:
+        return _model_table({c: protocol.refitted(f, change(f.task)) for c, f in fits.items()})[
+            aucs
+        ]
+
+    # Subsampling keeps the selected features, and with them the luck that `null_auc` shows.
+    balanced, *null_balanced = (
+        refitted(each, lambda task: task.balanced(protocol.rng)) for each in (fits, *nulls)
+    )
     models = _model_table(fits)
-    null_auc = np.mean([_model_table(null)["auc"] for null in nulls], axis=0) if nulls else np.nan
-    models.insert(6, "null_auc", null_auc)
+    models.insert(len(aucs), "null_auc", _mean([_model_table(null)["auc"] for null in nulls]))
     searched = models["predictors"].isin((LOW, HIGH, "joint", *REGIONAL))
     models["note"] = list(map(explain_null, models["null_auc"], searched))
-    seven, aucs = models[models["predictors"] != "joint"], [*KEY, "auc", "low", "high"]
-    tables = {
+    seven = models[models["predictors"] != "joint"]
+    return {
         "models": models,
         "table1_auc": seven[[*aucs, "null_auc", "note"]],
-        "joint": models.loc[models["predictors"] == "joint", [*aucs, "null_auc", "note"]],
+        "table2_time_shuffled": refitted(fits, lambda task: replace(task, signs=shuffled)),
         "table3_confounders": confounder_check(
             study, settings.splits, settings.seed, settings.n_cpus, progress
         ),
         "table4_f_scores": seven[[*KEY, "f_score", "f_score_low", "f_score_high"]],
         "table5_matthews": seven[[*KEY, "matthews", "matthews_low", "matthews_high"]],
+        "joint": models.loc[models["predictors"] == "joint", [*aucs, "null_auc", "note"]],
+        "subsampled": balanced.assign(null_auc=_mean([null["auc"] for null in null_balanced])),
         "ks_tests": _ks_tests(fits),
         **_selection_tables(fits, study.measures.names),
+        **_best_tables(protocol, fits, nulls),
     }
-    for name, tasks in controls.items():
-        tables[name] = _model_table({c: protocol.refitted(fits[c], t) for c, t in tasks.items()})[
-            aucs
-        ]
-    # Subsampling keeps the selected features, and with them the luck that `null_auc` shows.
-    balanced = [
-        _model_table(
-            {c: protocol.refitted(f, f.task.balanced(protocol.rng)) for c, f in null.items()}
-        )["auc"]
-        for null in nulls
-    ]
-    tables["subsampled"] = tables["subsampled"].assign(
-        null_auc=np.mean(balanced, axis=0) if nulls else np.nan
-    )
-
-    curves, trials, patients = [], [], len(study.series.site)
-    for name, (classifier, fit) in _best(fits).items():
-        model = {"model": f"{name}-{classifier}"}
-        curves.append(pd.DataFrame(model | roc_curve(fit.scores[name], protocol.test, label)))
-        seen, *unseen = (
-            fisher_trials(
-                out_of_fold(f.scores[name], protocol.test),
-                f.task.periods,
-                patients,
-                settings.trial_alpha,
-                protocol.rng,
-            )
-            for f in (fit, *(null[classifier] for null in nulls))
-        )
-        null_power = np.mean([t["power"] for t in unseen], axis=0) if nulls else np.nan
-        trials.append(seen.assign(null_power=null_power, **model))
-    return tables | {"figure1_roc": pd.concat(curves), "figure5_trials": pd.concat(trials)}

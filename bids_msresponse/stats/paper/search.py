@@ -46,7 +46,6 @@ class Selection:
     """Each split's AUC after each addition."""
     alone: dict[int, np.ndarray]
     """The same for every candidate by itself."""
-    tried: int
 
 
 def select_forward(
@@ -56,7 +55,6 @@ def select_forward(
     chosen: list[int] = []
     steps: list[np.ndarray] = []
     alone: dict[int, np.ndarray] = {}
-    tried = 0
     while left := [c for c in candidates if c not in chosen]:
         aucs = in_threads(
             lambda c: task.split_aucs(task.scores([*chosen, c])),
@@ -65,13 +63,13 @@ def select_forward(
             f"{stage}, feature {len(chosen) + 1}",
             progress,
         )
-        alone, tried = alone or dict(zip(left, aucs, strict=True)), tried + len(left)
+        alone = alone or dict(zip(left, aucs, strict=True))
         best = int(np.argmax([auc.mean() for auc in aucs]))
         if steps and aucs[best].mean() <= steps[-1].mean():
             break
         chosen.append(left[best])
         steps.append(aucs[best])
-    return Selection(chosen, steps, alone, tried)
+    return Selection(chosen, steps, alone)
 
 
 def search(

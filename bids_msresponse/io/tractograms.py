@@ -1,0 +1,40 @@
+"""The user's tractograms, or else the one that ships."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import nibabel as nib
+import numpy as np
+from nibabel.streamlines.tractogram_file import DataError, HeaderError
+
+from bids_msresponse.errors import InputError
+from bids_msresponse.imaging.disconnection import Streamlines
+from bids_msresponse.imaging.volume import sample
+from bids_msresponse.io import resources
+from bids_msresponse.settings import DEFAULT_SPACE
+
+MIN_SHARE_IN_BRAIN = 0.7
+
+
+def read_tractogram(
+    path: Path, lazily: bool = False
+) -> nib.streamlines.tractogram_file.TractogramFile:
+    try:
+        return nib.streamlines.load(path, lazy_load=lazily)
+    except (OSError, ValueError, TypeError, DataError, HeaderError) as error:
+        raise InputError(f"{path} is not a readable .tck or .trk tractogram ({error}).") from None
+
+
+def load_tractograms(paths: tuple[Path, ...]) -> Iterator[Streamlines]:
+    """One at a time, so that many need no more memory than the largest."""
+    if not paths:
+        yield resources.tractogram()
+    for path in paths:
+        lines = read_tractogram(path).streamlines
+        points = lines.get_data().astype(np.float32).reshape(-1, 3)
+        inside = sample(resources.template().brain, points[::50])
+        if not np.isfinite(points).all() or not len(inside) or inside.mean() < MIN_SHARE_IN_BRAIN:
+            raise InputError(
+                f"{path.name} does not lie in the {DEFAULT_SPACE} brain. Register it first."
+            )
+        yield Streamlines(points, np.array([len(line) for line in lines]))
