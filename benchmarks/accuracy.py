@@ -1,5 +1,6 @@
 """Segmentation and change, on people whom the measured network or atlas never saw."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import nibabel as nib
@@ -9,7 +10,10 @@ from scipy import ndimage
 
 from benchmarks.common import COMMAND, report, run_parts, timed
 from bids_msresponse.imaging.lesions import lesion_probability
+from bids_msresponse.imaging.network import Network
 from bids_msresponse.imaging.parcellation import labels_onto
+from bids_msresponse.imaging.patient import Examined, fit_patient, place_visits
+from bids_msresponse.imaging.quality import Quality
 from bids_msresponse.imaging.visit import prepare_visit
 from bids_msresponse.imaging.volume import Volume, average_onto, resample, smooth
 from bids_msresponse.io import resources
@@ -20,11 +24,11 @@ from bids_msresponse.simulate.dataset import padded
 from bids_msresponse.simulate.scans import lesion_balls, shrinking
 from training.split import FOLDS, HELD_OUT_ANATOMY
 
-VENTRICLES = (4, 11, 46, 49, 50, 51, 52)
+VENTRICLES = (4, 11, 49, 50, 51, 52)
 LARGE = (
     "thalamus|caudate|putamen|pallidum|hippocampus|brain_stem|white_matter|exterior|vol_lateral_v"
 )
-THALAMUS = (59, 60)
+CSF, THALAMUS = 46, (59, 60)
 RESCANNED = ("1003", "1004")
 
 
@@ -73,34 +77,49 @@ def thickened(scan, mm, seed):
     return scan if mm == 1 else slab_average(scan, np.array([1.0, 1, mm]), pose)
 
 
-def lesions(args):
-    """lesion Dice of the one network that never saw the patient, or the site"""
-    models, scores = resources.models(2), {}
-    for mask in sorted(args.data.glob("ms-*/derivatives/expert/**/*_label-L_mask.nii.gz")):
+def _patients(args, datasets):
+    """Each rated visit: its name, fold, scans, and lesions by the network that never saw it."""
+    models = resources.models(2)
+    for mask in sorted(args.data.glob(f"{datasets}/derivatives/expert/**/*_label-L_mask.nii.gz")):
         stem = str(mask).replace("/derivatives/expert", "").removesuffix("_label-L_mask.nii.gz")
         name = Path(stem).relative_to(args.data).as_posix()
-        (network,) = (
-            n for n, fold in zip(models.lesions, FOLDS, strict=True) if name.startswith(fold)
-        )
-        visit = prepare_visit(
-            *(read_volume(Path(f"{stem}_{s}.nii.gz")) for s in ("T1w", "FLAIR")), models.template
-        )
-        found = lesion_probability(visit, models.priors, [network]).data > 0.5
-        scores.setdefault(name.split("/")[0], []).append(dice(found, read_volume(mask).data > 0))
-    for dataset, values in scores.items():
-        report(dataset, mean=np.mean(values), lowest=min(values), each=np.round(values, 2).tolist())
+        (fold,) = (k for k, names in enumerate(FOLDS) if name.startswith(names))
+        scans = (read_volume(Path(f"{stem}_{s}.nii.gz")) for s in ("T1w", "FLAIR"))
+        visit = prepare_visit(*scans, models.template)
+        found = lesion_probability(visit, models.priors, [models.lesions[fold]])
+        yield mask, fold, visit, found.holding(found.data > 0.5)
+
+
+def _rated(path, visit):
+    """The raters' mask, in the visit's space."""
+    mask = read_volume(path)
+    return mask.holding(mask.data > 0).moved(np.linalg.inv(visit.visit_to_flair))
+
+
+def lesions(args):
+    """lesion Dice of the one network that never saw the patient, or the site"""
+    for dataset in ("ms-thick-slice", "ms-followup", "ms-isotropic"):
+        scores = []
+        for path, _, visit, found in _patients(args, dataset):
+            rated = _rated(path, visit)
+            scores.append(dice(resample(found, rated.grid, nearest=True).data, rated.data))
+        report(dataset, mean=np.mean(scores), lowest=min(scores), each=np.round(scores, 2).tolist())
 
 
 def ventricles(args):
-    """Dice of all four ventricles on ms-thick-slice, which the tissue network never saw"""
-    root = args.data / "ms-thick-slice"
-    out, scores = participant(args, root), []
-    for truth in sorted(root.glob("derivatives/expert/*/anat/*ventricles_mask.nii.gz")):
-        expert = read_volume(truth)
-        found = read_volume(next(out.glob(f"{truth.parts[-3]}/anat/sub-??_atlas-*_dseg.nii.gz")))
-        found = resample(found, expert.grid, nearest=True).data
-        scores.append(dice(np.isin(found, VENTRICLES), expert.data > 0))
-    report("ms-thick-slice", mean=np.mean(scores), lowest=min(scores))
+    """Dice of all four ventricles, by the folds' networks that training.tissue leaves in WORK"""
+    scores = []
+    for path, fold, visit, found in _patients(args, "ms-thick-slice"):
+        network = Network((args.work / f"tissue-{fold}.onnx").read_bytes(), 2)
+        models = replace(resources.models(2), tissue=network)
+        placed = place_visits({"visit": Examined(visit, Quality(), found)}, models)
+        labels = fit_patient(placed, set(), resources.atlas(), models).parcellation.labels
+        rated = _rated(path.with_name(path.name.replace("label-L", "desc-ventricles")), visit)
+        drawn = labels_onto(labels.moved(placed["visit"].patient_to_visit), rated.grid)
+        scores.append(dice(np.isin(drawn, VENTRICLES), rated.data))
+    report(
+        "9 patients", mean=np.mean(scores), lowest=min(scores), each=np.round(scores, 2).tolist()
+    )
 
 
 def regions(args):
@@ -129,7 +148,7 @@ def change(args):
     for person in RESCANNED:
         (first, _), (second, labels) = (labelled(args, person, session) for session in (1, 2))
         losses = {
-            "global": 0.01 * ~np.isin(labels.data, (0, *VENTRICLES)),
+            "global": 0.01 * ~np.isin(labels.data, (0, CSF, *VENTRICLES)),
             "thalamus": 0.03 * np.isin(labels.data, THALAMUS),
         }
         later = {"rescan": second} | {
@@ -200,6 +219,10 @@ def new_lesions(args):
             dice=dice(new, expert),
             inside=expert[new].mean(),
         )
+
+        between = change_in(real, person)
+        regional = between.filter(like="vol_").abs().median()
+        report(f"sub-{person} as it is", brain=between["brain_ml"], median_regional=regional)
 
         scans = {
             suffix: read_volume(source / f"{first}_{suffix}.nii.gz") for suffix in ("T1w", "FLAIR")
