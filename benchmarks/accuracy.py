@@ -9,7 +9,7 @@ import pandas as pd
 from scipy import ndimage
 
 from benchmarks.common import COMMAND, report, run_parts, timed
-from bids_msresponse.imaging.lesions import lesion_probability
+from bids_msresponse.imaging.lesions import find_lesions
 from bids_msresponse.imaging.network import Network
 from bids_msresponse.imaging.parcellation import labels_onto
 from bids_msresponse.imaging.patient import Examined, fit_patient, place_visits
@@ -86,8 +86,7 @@ def _patients(args, datasets):
         (fold,) = (k for k, names in enumerate(FOLDS) if name.startswith(names))
         scans = (read_volume(Path(f"{stem}_{s}.nii.gz")) for s in ("T1w", "FLAIR"))
         visit = prepare_visit(*scans, models.template)
-        found = lesion_probability(visit, models.priors, [models.lesions[fold]])
-        yield mask, fold, visit, found.holding(found.data > 0.5)
+        yield mask, fold, visit, find_lesions(visit, models.priors, [models.lesions[fold]])
 
 
 def _rated(path, visit):

@@ -1,10 +1,10 @@
-"""Lesion probability from one visit, by a 2D network run on the FLAIR's own slices."""
+"""Lesions in one visit, by a 2D network run on the FLAIR's own slices."""
 
 from itertools import cycle
 
 import numpy as np
 from nibabel.affines import apply_affine, from_matvec
-from scipy import special
+from scipy import ndimage, special
 
 from bids_msresponse.imaging.intensity import slice_axis
 from bids_msresponse.imaging.network import Network, logits
@@ -16,6 +16,7 @@ PIXEL_MM = 0.9
 NEIGHBOUR_MM = 2.0
 BRIGHTEST = 3.0
 THIN_MM = 1.5
+SURE = 0.8
 
 
 def views(flair: Volume) -> list[int]:
@@ -82,3 +83,10 @@ def lesion_probability(visit: Visit, priors: Volume, networks: list[Network]) ->
     turns = zip(range(max(len(stacks), len(networks))), cycle(stacks), cycle(networks))
     opinions = [resample(_probability(s, network), flair.grid).data for _, s, network in turns]
     return flair.holding(np.mean(opinions, axis=0))
+
+
+def find_lesions(visit: Visit, priors: Volume, networks: list[Network]) -> Volume:
+    """The likely pieces that are somewhere near certain: many of the others are false."""
+    probability = lesion_probability(visit, priors, networks)
+    likely, sure = probability.data > 0.5, probability.data > SURE
+    return probability.holding(ndimage.binary_propagation(sure, np.ones((3, 3, 3)), likely))

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from bids_msresponse.errors import ScanError
-from bids_msresponse.imaging.lesions import lesion_probability
+from bids_msresponse.imaging.lesions import find_lesions
 from bids_msresponse.imaging.patient import (
     Examined,
     Measured,
@@ -68,8 +68,7 @@ def examine_visit(files: VisitFiles, threads: int) -> Outcome:
         return str(error)
     if not visit.flair or quality.faults():
         return Examined(visit, quality, None)
-    probability = lesion_probability(visit, models.priors, models.lesions)
-    return Examined(visit, quality, probability.holding(probability.data > 0.5))
+    return Examined(visit, quality, find_lesions(visit, models.priors, models.lesions))
 
 
 def _geometry(files: VisitFiles) -> dict[str, float]:
