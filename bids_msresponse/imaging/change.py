@@ -15,11 +15,11 @@ from bids_msresponse.imaging.template import COARSE_GRID, GRID
 from bids_msresponse.imaging.volume import Volume, resample, sample, smooth
 
 NODES = GRID.respaced(4.0)
-BLUR_MM = 0.6
+BLUR_MM = 0.45
 GAIN_MM = 7.0  # Differences in brightness that are smoother than this are the coil's, not change.
 CONTRAST_MM = 2.4
 OUTLIER_SDS = 4.0
-STEPS, MOMENTUM = 10, 0.5
+STEPS, MOMENTUM = 12, 0.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,7 +137,7 @@ def measure_change(
     model, comparison = Deformations(pieces), _Comparison(scans, brain, lesions)
     points, gradient = comparison.points, comparison.gradient
     # Thick slices have fainter edges, which the same restraint would overrule.
-    restraint = model.restraint / np.sqrt(max(1, *(scan.grid.spacing.max() for scan in scans)))
+    restraint = model.restraint / max(1, *(scan.grid.spacing.max() for scan in scans)) ** 0.75
     system = linalg.cho_factor(model.hessian(points.image(gradient)) + restraint)
     parameters = before = np.zeros((len(scans), len(restraint)))
     for _ in range(STEPS):

@@ -15,7 +15,7 @@ SHORTEST_WAVE_MM = 44
 
 # A stiffer model repeats better and recovers less. These recover most of a known loss; both are
 # linear, because shrinking small changes more than large ones would bend a straight trajectory.
-STIFFNESS, REGION_RESTRAINT = 15.0, 10.0
+STIFFNESS, REGION_RESTRAINT = 20.0, 16.0
 
 
 def _modes(size: int) -> np.ndarray:

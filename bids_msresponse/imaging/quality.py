@@ -44,7 +44,7 @@ LIMITS = {
     "flair_match": (0.22, np.inf, "the FLAIR does not align with the T1w"),
     "coverage": (0.5, np.inf, "most of the brain is outside the scan"),
     "contrast": (0.1, np.inf, "fluid is not darker than white matter"),
-    "visit_match": (0.5, np.inf, "it does not match the patient's other visits"),
+    "visit_match": (0.6, np.inf, "it does not match the patient's other visits"),
     "atlas_overlap": (0.5, np.inf, "the tissue found does not fit the atlas"),
     "brain_fraction": (0.5, 1.0, "the brain's volume is implausible for the head"),
 }
