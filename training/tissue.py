@@ -109,6 +109,7 @@ def _loss(logits: Tensor, truth: Tensor) -> Tensor:
 def main() -> None:
     parser = arguments(__doc__)
     parser.add_argument("--steps", type=int, default=13000)
+    parser.add_argument("--synthetic-only", action="store_true", help="stop before the real heads")
     args = parser.parse_args()
     torch.manual_seed(0)
     people = load(args.work / "anatomy.pickle")
@@ -143,6 +144,8 @@ def main() -> None:
 
     train(network, partial(loss, network, []), args.steps, args.work / "tissue.pt")
     save(network, args.work / "tissue.onnx")
+    if args.synthetic_only:
+        return
     heads = label_heads(args.data, args.work)
     for name, held_out in [*enumerate(FOLDS), ("all", ())]:
         tuned, path = copy.deepcopy(network), args.work / f"tissue-{name}.onnx"
