@@ -23,8 +23,8 @@ from bids_msresponse.workflows.graph import Result, Step, new_workflow, on_end, 
 from bids_msresponse.workflows.plan import Job
 
 # Measured by benchmarks/speed.py, with a margin.
-PATIENT_MB, VISIT_MB = 2600, 120
-VISIT_SECONDS = 60
+PATIENT_MB, VISIT_MB = 2800, 120
+VISIT_SECONDS = 35
 SLURM_CPUS, SLURM_MINUTES_PER_VISIT = 2, 10
 
 
