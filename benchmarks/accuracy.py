@@ -107,6 +107,9 @@ def lesions(args):
 
 def ventricles(args):
     """Dice of all four ventricles, by the folds' networks that training.tissue leaves in WORK"""
+    if not (args.work / "tissue-0.onnx").exists():
+        print("Not measured: the shipped network saw these patients. Run training.tissue first.")
+        return
     scores = []
     for path, fold, visit, found in _patients(args, "ms-thick-slice"):
         network = Network((args.work / f"tissue-{fold}.onnx").read_bytes(), 2)

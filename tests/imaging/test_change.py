@@ -28,9 +28,15 @@ def head(phantom):
 
 
 def losing(head, shares):
-    """The scan after each label has lost that share of its volume."""
-    loss = sum(share * (head.regions.labels.data == label) for label, share in shares.items())
-    return resample(head.scan, GRID, shrinking(Volume(loss, GRID.affine)))
+    """The scan after labels have lost about those shares, and the volumes that they truly keep."""
+    masks = [head.regions.labels.data == label for label in shares]
+    warp = shrinking(Volume(np.tensordot(list(shares.values()), masks, 1), GRID.affine))
+    kept = [resample(Volume(mask, GRID.affine), GRID, warp).data.sum() for mask in masks]
+    # Trilinear interpolation would show small shifts as smaller than they are.
+    moved = ndimage.map_coordinates(
+        head.scan.data, np.indices(GRID.shape) + np.moveaxis(warp.data, -1, 0)
+    )
+    return head.scan.holding(np.maximum(moved, 0)), kept
 
 
 def volumes(head, scans):
@@ -55,14 +61,15 @@ def test_pull_and_hessian_follow_from_shift(head):
 
 def test_small_and_large_changes_are_recovered_alike_in_any_order(head):
     """Or a straight trajectory would bend, and a bend reads as an effect."""
-    scans = [
-        losing(head, {LEFT_THALAMUS: 1 - 0.97**k, LEFT_VENTRICLE: 1 - 1.08**k}) for k in (0, 1, 4)
-    ]
+    losses = [{LEFT_THALAMUS: 0.03 * k, LEFT_VENTRICLE: -0.08 * k} for k in (0, 1, 4)]
+    scans, truth = zip(*(losing(head, shares) for shares in losses), strict=True)
     found = volumes(head, scans)
-    rates = np.log(found[1:] / found[0]) / [[1], [4]]
-    np.testing.assert_allclose(rates[:, LEFT_THALAMUS], np.log(0.97), rtol=0.2)
-    np.testing.assert_allclose(rates[:, LEFT_VENTRICLE], np.log(1.08), rtol=0.2)
-    np.testing.assert_allclose(rates[:, RIGHT_THALAMUS], 0, atol=0.003)
+    changes = np.log(found[1:] / found[0])
+    recovered = changes[:, list(losses[0])] / np.log(np.divide(truth[1:], truth[0]))
+    # The phantom is an average of many brains, whose soft edges show less than a real one's.
+    np.testing.assert_allclose(recovered, 1, atol=0.2)
+    np.testing.assert_allclose(recovered[0], recovered[1], atol=0.07)
+    np.testing.assert_allclose(changes[:, RIGHT_THALAMUS] / [1, 4], 0, atol=0.005)
     np.testing.assert_allclose(volumes(head, scans[::-1])[::-1], found, rtol=1e-4)
 
 
