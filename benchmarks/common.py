@@ -10,8 +10,9 @@ from dataclasses import replace
 import pandas as pd
 import psutil
 
+from bids_msresponse.cohort.schema import in_order
 from bids_msresponse.simulate.cohort import Scenario, simulate_cohort
-from bids_msresponse.stats.series import in_order, treated_arm
+from bids_msresponse.stats.series import treated_arm
 from bids_msresponse.stats.study import Study
 
 COMMAND = [sys.executable, "-m", "bids_msresponse"]

@@ -15,14 +15,14 @@ from sklearn.svm import SVC
 from benchmarks.accuracy import dice, folders
 from benchmarks.common import COMMAND, pooled_cohort, report, run_parts, timed
 from bids_msresponse import api
+from bids_msresponse.cohort.reading import read_cohort
+from bids_msresponse.cohort.schema import in_order
 from bids_msresponse.imaging.volume import resample
-from bids_msresponse.io.cohort import read_cohort
 from bids_msresponse.io.images import read_volume, write_volume
 from bids_msresponse.parallel import silent
 from bids_msresponse.settings import Analysis
 from bids_msresponse.simulate.cohort import Scenario
 from bids_msresponse.stats.paper.protocol import Protocol
-from bids_msresponse.stats.series import in_order
 from bids_msresponse.stats.study import Study
 
 CORES = 2

@@ -7,7 +7,7 @@ import numpy as np
 from benchmarks.calibration import BOTH, patients_for_power, seeds
 from benchmarks.common import report, run_parts, study_of
 from bids_msresponse.simulate.cohort import Scenario
-from bids_msresponse.stats.measures import GLOBAL_SETS
+from bids_msresponse.stats.predictors import GLOBAL_SETS
 from bids_msresponse.stats.trials import estimate_endpoint, power_curve, schedules_for
 
 ALPHA = 0.01

@@ -4,7 +4,8 @@ import json
 from pathlib import Path
 
 from bids_msresponse import __version__
-from bids_msresponse.io import cohort, resources
+from bids_msresponse.cohort import reading
+from bids_msresponse.io import resources
 from bids_msresponse.options import build_parser
 
 ROOT = Path(__file__).parents[1]
@@ -54,7 +55,7 @@ def columns_page():
         _row("---", "---"),
     ]
     lines += [
-        _row(f"`{name}`", meaning) for name, meaning in (cohort.TEXT | cohort.NUMBERS).items()
+        _row(f"`{name}`", meaning) for name, meaning in (reading.TEXT | reading.NUMBERS).items()
     ]
     lines += [
         _row("`vol_<region>`", "Volume in ml"),

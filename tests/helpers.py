@@ -6,9 +6,10 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from bids_msresponse.io.cohort import from_frame
+from bids_msresponse.cohort.reading import from_frame
+from bids_msresponse.cohort.schema import in_order
 from bids_msresponse.simulate.cohort import Scenario, simulate_cohort
-from bids_msresponse.stats.series import in_order, treated_arm
+from bids_msresponse.stats.series import treated_arm
 from bids_msresponse.stats.study import Study
 
 ROOT = Path(__file__).parents[1]

@@ -3,8 +3,8 @@
 import json
 from pathlib import Path
 
+from bids_msresponse.cohort.reading import pseudonym
 from bids_msresponse.errors import InputError
-from bids_msresponse.io.cohort import pseudonym
 from bids_msresponse.io.names import entities
 
 

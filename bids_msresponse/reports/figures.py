@@ -7,11 +7,12 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 
+from bids_msresponse.cohort.acquisitions import acquisition_names
+from bids_msresponse.cohort.measures import unsided
+from bids_msresponse.cohort.schema import PATIENT_KEY
 from bids_msresponse.io import resources
 from bids_msresponse.reports.page import BLUE, PALETTE, VERMILION
 from bids_msresponse.reports.slices import grey, strip, tinted
-from bids_msresponse.stats.measures import unsided
-from bids_msresponse.stats.series import PATIENT_KEY, acquisition_names
 
 MOST_REGIONS, MOST_PATIENTS = 15, 300
 MARKERS = "osD^vP*X"

@@ -6,12 +6,12 @@ from urllib.parse import quote
 import pandas as pd
 from matplotlib.figure import Figure
 
+from bids_msresponse.cohort.eligibility import provenance
 from bids_msresponse.io.files import write_text
 from bids_msresponse.reports import figures
 from bids_msresponse.reports.page import data_uri, render, styled, svg
 from bids_msresponse.settings import Analysis
 from bids_msresponse.stats.analysis import Results
-from bids_msresponse.stats.eligibility import provenance
 from bids_msresponse.stats.scoring import Model
 
 

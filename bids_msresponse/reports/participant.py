@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from bids_msresponse.cohort.acquisitions import acquisition_names
 from bids_msresponse.imaging.disconnection import Disconnection
 from bids_msresponse.imaging.patient import Patient
 from bids_msresponse.imaging.quality import LIMITS
@@ -13,7 +14,6 @@ from bids_msresponse.imaging.template import Template
 from bids_msresponse.imaging.visit import Visit
 from bids_msresponse.reports.page import ORANGE, SKY, YELLOW, data_uri, render, styled, svg
 from bids_msresponse.reports.slices import grey, jpeg, outlined, strip, tinted
-from bids_msresponse.stats.series import acquisition_names
 
 WHITE_T1W, WHITE_FLAIR = 1.6, 2.0
 TRACED = {

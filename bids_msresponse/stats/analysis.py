@@ -7,20 +7,21 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bids_msresponse.cohort.eligibility import admit, provenance
+from bids_msresponse.cohort.schema import PATIENT_KEY, in_order
 from bids_msresponse.errors import InputError
 from bids_msresponse.parallel import Progress, in_threads, silent
 from bids_msresponse.settings import FORMAT_VERSION, Analysis
 from bids_msresponse.stats import verdict
 from bids_msresponse.stats.comparison import HIGH, LOW, PRIMARY, compare_models, primary_scores
-from bids_msresponse.stats.description import describe_cohort, mean_course
-from bids_msresponse.stats.eligibility import admit, provenance, without_slopes
+from bids_msresponse.stats.description import describe_cohort, mean_course, without_slopes
 from bids_msresponse.stats.evaluation import Performance, held_out_patients, out_of_fold, roc_curve
 from bids_msresponse.stats.fisher import odds_ratios, random_trials
-from bids_msresponse.stats.measures import GLOBAL_SETS
 from bids_msresponse.stats.paper.protocol import run_protocol
+from bids_msresponse.stats.predictors import GLOBAL_SETS
 from bids_msresponse.stats.regions import direction, regional_effects
 from bids_msresponse.stats.scoring import Model, fit_model, score_patients, training_scores
-from bids_msresponse.stats.series import PATIENT_KEY, in_order, treated_arm
+from bids_msresponse.stats.series import treated_arm
 from bids_msresponse.stats.sites import site_effects
 from bids_msresponse.stats.study import Study
 from bids_msresponse.stats.trials import size_trials

@@ -19,8 +19,8 @@ from bids_msresponse.stats.evaluation import (
 )
 from bids_msresponse.stats.forest import forest_scores
 from bids_msresponse.stats.linear import fit_moments
-from bids_msresponse.stats.measures import GLOBAL_SETS
 from bids_msresponse.stats.periods import Periods, trajectories
+from bids_msresponse.stats.predictors import GLOBAL_SETS
 from bids_msresponse.stats.study import Slopes, Study
 from bids_msresponse.stats.svm import svm_scores
 

@@ -3,7 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from bids_msresponse.stats.series import PATIENT_KEY, ratio, summing
+from bids_msresponse.cohort.schema import PATIENT_KEY
+from bids_msresponse.stats.series import ratio, summing
 from bids_msresponse.stats.study import Study
 
 COURSE_STEP_YEARS = 0.5
@@ -67,3 +68,16 @@ def mean_course(study: Study, names: list[str]) -> pd.DataFrame:
             curve = {"years": steps * COURSE_STEP_YEARS, "change": level, "visits": visits}
             curves.append(pd.DataFrame({"measure": name, "group": group} | curve))
     return pd.concat(curves, ignore_index=True).query(f"visits >= {MIN_VISITS_PER_STEP}")
+
+
+def without_slopes(study: Study) -> pd.DataFrame:
+    """The patients who were admitted but add nothing, with the reason."""
+    patients, number = study.series.patients, np.arange(len(study.series.site))
+    timed = np.isin(number, study.timed_periods.patient)
+    reason = np.where(
+        timed,
+        "no slope: a change of acquisition of unknown size hides it",
+        "no slope: no period has visits on two days",
+    )
+    absent = ~np.isin(number, study.periods.patient) & ~study.series.spanning
+    return patients.assign(reason=reason)[absent]

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from bids_msresponse.stats.measures import benefit_sign, is_logarithmic
+from bids_msresponse.cohort.measures import benefit_sign, is_logarithmic
 from bids_msresponse.stats.series import ratio
 from bids_msresponse.stats.study import Study
 

@@ -7,20 +7,11 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from bids_msresponse.cohort.acquisitions import acquisition_names
+from bids_msresponse.cohort.schema import PATIENT_KEY
 from bids_msresponse.errors import InputError
 
 CONTROL_NAMES = ("control", "placebo")
-PATIENT_KEY = ["site", "participant_id"]
-VISIT_KEY = [*PATIENT_KEY, "session_id"]
-DEVICE = ("scanner", "manufacturer", "field_strength", "contrast_agent", "lesion_source")
-
-# Sizes within one step count as one protocol: operators adjust the field of view to each head.
-GEOMETRY_STEPS = {
-    "t1w_slice_mm": 1.08,
-    "flair_slice_mm": 1.08,
-    "t1w_voxel_mm3": 1.2,
-    "flair_voxel_mm3": 1.2,
-}
 
 
 def summing(group: np.ndarray, groups: int) -> sparse.csr_array:
@@ -40,20 +31,6 @@ def ratio(numerator: np.ndarray, denominator: np.ndarray | np.floating) -> np.nd
     return numerator * np.divide(
         1.0, denominator, out=np.zeros(np.shape(denominator)), where=denominator > 1e-12
     )
-
-
-def acquisition_names(table: pd.DataFrame) -> pd.Series:
-    """One text per visit for its scanner, contrast agent and slice geometry."""
-    name = pd.Series("", index=table.index)
-    for column in (*DEVICE, *GEOMETRY_STEPS):
-        if column not in table:
-            continue
-        values = table[column]
-        if step := GEOMETRY_STEPS.get(column):
-            steps = np.round(np.log(values.where(values > 0)) / np.log(step))
-            values = (step**steps).round(2)
-        name += (f"{column}=" + values.astype(str).str.casefold() + ";").where(values.notna(), "")
-    return name
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,12 +77,6 @@ def treated_arm(table: pd.DataFrame, control_arm: str | None) -> pd.Series | Non
     if len(names) - len(controls) > 1:
         raise InputError(f"The arms are {names}. Keep the control and one treatment at a time.")
     return ~arm.isin(controls)
-
-
-def in_order(table: pd.DataFrame) -> pd.DataFrame:
-    """The one order of rows, so that the order they came in changes no result."""
-    keys = [*PATIENT_KEY, "years_from_treatment", "session_id"]
-    return table.sort_values(keys, ignore_index=True)
 
 
 def to_series(table: pd.DataFrame, treated: pd.Series | None = None) -> Series:

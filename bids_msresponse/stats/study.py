@@ -6,10 +6,11 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from bids_msresponse.cohort.measures import Measures, linearised
 from bids_msresponse.stats.contrast import Contrast, before_after, two_arm
-from bids_msresponse.stats.measures import Measures, linearised, predictor_sets
 from bids_msresponse.stats.nuisance import Lines, Nuisance, observed
 from bids_msresponse.stats.periods import Periods, find_periods, slopes_or_nan
+from bids_msresponse.stats.predictors import predictor_sets
 from bids_msresponse.stats.series import Series, to_series
 
 

@@ -16,9 +16,9 @@ from bids_msresponse.settings import Analysis
 from bids_msresponse.stats.contrast import MIN_NOISE_FREEDOM, BeforeAfter, Contrast, TwoArm
 from bids_msresponse.stats.covariance import clip_limits, spikes, whitener
 from bids_msresponse.stats.evaluation import Z95
-from bids_msresponse.stats.measures import GLOBAL_SETS
 from bids_msresponse.stats.nuisance import Lines
 from bids_msresponse.stats.periods import BASELINE_YEARS
+from bids_msresponse.stats.predictors import GLOBAL_SETS
 from bids_msresponse.stats.series import ratio, summing
 from bids_msresponse.stats.study import Study
 from bids_msresponse.stats.verdict import MIN_PATIENTS

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from bids_msresponse.cohort.schema import in_order
 from bids_msresponse.stats.nuisance import Lines
-from bids_msresponse.stats.series import in_order
 from bids_msresponse.stats.study import Study
 
 MIN_PATIENTS = 8

@@ -7,16 +7,16 @@ from pathlib import Path
 import pandas as pd
 
 from bids_msresponse import __version__
+from bids_msresponse.cohort import pooling, reading, sources
 from bids_msresponse.errors import InputError
-from bids_msresponse.io import cohort, pooling, sources
 from bids_msresponse.io.files import write_json
 from bids_msresponse.io.folders import check_destination, describe, is_synthetic
-from bids_msresponse.io.model import read_model, write_model
 from bids_msresponse.io.names import select_labels
 from bids_msresponse.io.store import Record, Store
 from bids_msresponse.io.tables import write_table
 from bids_msresponse.settings import Analysis
 from bids_msresponse.stats.analysis import Results, analyse, preview, score
+from bids_msresponse.stats.model_file import read_model, write_model
 from bids_msresponse.workflows.console import say, showing_progress, warn
 
 SUMMARY = "group/summary.json"
@@ -30,7 +30,7 @@ def _gather(args: argparse.Namespace) -> sources.Gathered:
     paths = [args.source, *args.pool]
     if len(set(paths)) < len(paths):
         raise InputError(f"{max(paths, key=paths.count)} is given twice. Give each source once.")
-    sites = sources.site_names(paths) if args.pool else [cohort.DEFAULT_SITE]
+    sites = sources.site_names(paths) if args.pool else [reading.DEFAULT_SITE]
     found = {
         str(p): sources.gather(p, args.out, site) for p, site in zip(paths, sites, strict=True)
     }
@@ -59,7 +59,8 @@ def _write(results: Results, staged: Path) -> None:
     write_json(results.summary, staged / SUMMARY)
     for name, table in results.tables.items():
         write_table(
-            cohort.shareable(table) if name == "cohort" else table, staged / "group" / f"{name}.tsv"
+            reading.shareable(table) if name == "cohort" else table,
+            staged / "group" / f"{name}.tsv",
         )
     if results.model:
         write_model(results.model, staged / "group" / "model.json")

@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 
 from bids_msresponse import __version__
+from bids_msresponse.cohort.clinical import clinical_table
 from bids_msresponse.errors import InputError, noting
 from bids_msresponse.io import atlases
-from bids_msresponse.io.clinical import clinical_table
 from bids_msresponse.io.dataset import VisitFiles, find_visits
 from bids_msresponse.io.images import read_grid
 from bids_msresponse.io.names import list_participants, select_labels

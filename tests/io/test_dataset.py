@@ -4,9 +4,9 @@ import nibabel as nib
 import numpy as np
 import pytest
 
+from bids_msresponse.cohort.clinical import clinical_table
 from bids_msresponse.errors import InputError, ScanError
 from bids_msresponse.imaging.volume import sample
-from bids_msresponse.io.clinical import clinical_table
 from bids_msresponse.io.dataset import find_visits
 from bids_msresponse.io.images import read_grid, read_volume
 from bids_msresponse.io.names import select_labels

@@ -6,9 +6,9 @@ import pandas as pd
 import pytest
 
 from bids_msresponse import api
+from bids_msresponse.cohort.reading import shareable
 from bids_msresponse.errors import InputError
 from bids_msresponse.io import tables
-from bids_msresponse.io.cohort import shareable
 from bids_msresponse.io.dates import day_numbers
 from tests.helpers import cohort
 

@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 from sklearn.linear_model import BayesianRidge
 
+from bids_msresponse.cohort.measures import Measures, is_logarithmic
 from bids_msresponse.parallel import Progress, in_threads
 from bids_msresponse.stats.evaluation import FOLDS, Performance, held_out_patients, mean_interval
-from bids_msresponse.stats.measures import Measures, is_logarithmic
 from bids_msresponse.stats.periods import Periods
 from bids_msresponse.stats.series import ratio
 from bids_msresponse.stats.study import Study

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
+from bids_msresponse.cohort.measures import Measures
 from bids_msresponse.parallel import Progress
 from bids_msresponse.settings import Analysis
 from bids_msresponse.stats.comparison import HIGH, LOW, REGIONAL, SIGN_CLASSIFIERS, explain_null
@@ -19,7 +20,6 @@ from bids_msresponse.stats.evaluation import (
     roc_curve,
 )
 from bids_msresponse.stats.fisher import fisher_trials
-from bids_msresponse.stats.measures import Measures
 from bids_msresponse.stats.nuisance import observed
 from bids_msresponse.stats.paper.confounders import Regression, confounder_check, on_paper_scale
 from bids_msresponse.stats.paper.search import Selection, Task, model_scores, search

@@ -7,8 +7,8 @@ import numpy as np
 from bids_msresponse.parallel import Progress, in_threads, silent
 from bids_msresponse.stats.comparison import HIGH, LOW, REGIONAL, SIGN_CLASSIFIERS
 from bids_msresponse.stats.evaluation import Performance
-from bids_msresponse.stats.measures import GLOBAL_SETS
 from bids_msresponse.stats.periods import Periods
+from bids_msresponse.stats.predictors import GLOBAL_SETS
 
 
 @dataclass(frozen=True, eq=False)

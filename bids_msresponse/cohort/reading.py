@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pandas as pd
 
+from bids_msresponse.cohort.measures import is_measure
+from bids_msresponse.cohort.schema import PATIENT_KEY, VISIT_KEY
 from bids_msresponse.errors import InputError
 from bids_msresponse.io.tables import MISSING_VALUE, read_table, tidy
 from bids_msresponse.settings import FORMAT_VERSION
-from bids_msresponse.stats.measures import is_measure
-from bids_msresponse.stats.series import PATIENT_KEY, VISIT_KEY
 
 DEFAULT_SITE = "unnamed"  # Counts as no site, or two such tables would pool as one hospital.
 LABELS = ["participant_id", "session_id"]

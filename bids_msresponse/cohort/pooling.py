@@ -3,11 +3,11 @@
 import numpy as np
 import pandas as pd
 
+from bids_msresponse.cohort.measures import is_measure
+from bids_msresponse.cohort.reading import LABELS
+from bids_msresponse.cohort.schema import VISIT_KEY
 from bids_msresponse.errors import InputError
-from bids_msresponse.io.cohort import LABELS
 from bids_msresponse.settings import PROVENANCE
-from bids_msresponse.stats.measures import is_measure
-from bids_msresponse.stats.series import VISIT_KEY
 
 
 def _refuse_repeats(pooled: pd.DataFrame) -> None:

@@ -3,11 +3,10 @@
 import numpy as np
 import pandas as pd
 
+from bids_msresponse.cohort.measures import is_measure, is_volume, linearised
+from bids_msresponse.cohort.schema import PATIENT_KEY, VISIT_KEY
 from bids_msresponse.errors import InputError
 from bids_msresponse.settings import PROVENANCE, Analysis
-from bids_msresponse.stats.measures import is_measure, is_volume, linearised
-from bids_msresponse.stats.series import PATIENT_KEY, VISIT_KEY
-from bids_msresponse.stats.study import Study
 
 STEROID_DAYS = 30
 FAILED = ("fail", "failed", "excluded", "exclude", "reject", "rejected", "bad")
@@ -90,16 +89,3 @@ def admit(table: pd.DataFrame, settings: Analysis, two_arm: bool) -> tuple[pd.Da
     left_out = table.loc[reason != "", VISIT_KEY].assign(reason=reason[reason != ""])
     tables = {"cohort": table[reason.isin(["", NO_TIME])], "left_out": left_out}
     return table[reason == ""], tables
-
-
-def without_slopes(study: Study) -> pd.DataFrame:
-    """The patients who were admitted but add nothing, with the reason."""
-    patients, number = study.series.patients, np.arange(len(study.series.site))
-    timed = np.isin(number, study.timed_periods.patient)
-    reason = np.where(
-        timed,
-        "no slope: a change of acquisition of unknown size hides it",
-        "no slope: no period has visits on two days",
-    )
-    absent = ~np.isin(number, study.periods.patient) & ~study.series.spanning
-    return patients.assign(reason=reason)[absent]

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pandas as pd
 
+from bids_msresponse.cohort import reading
 from bids_msresponse.errors import InputError, noting
-from bids_msresponse.io import cohort
 from bids_msresponse.io.dates import day_numbers
 from bids_msresponse.io.names import with_prefix
 from bids_msresponse.io.sidecars import Sidecars
@@ -21,7 +21,7 @@ Scans = dict[tuple[str, str | None], list[Path]]  # By participant and session.
 
 
 def _is_number(column: str) -> bool:
-    return column in cohort.NUMBERS or column == "age_at_treatment"
+    return column in reading.NUMBERS or column == "age_at_treatment"
 
 
 def _rows(path: Path, key: str, prefix: str | None = None) -> dict[str, dict]:

@@ -6,14 +6,14 @@ from pathlib import Path
 
 import pandas as pd
 
+from bids_msresponse.cohort import reading
+from bids_msresponse.cohort.clinical import SCANNER, clinical_table
+from bids_msresponse.cohort.eligibility import NO_TIME
 from bids_msresponse.errors import InputError
-from bids_msresponse.io import cohort
-from bids_msresponse.io.clinical import SCANNER, clinical_table
 from bids_msresponse.io.folders import fingerprints_name, is_output, linked_dataset
 from bids_msresponse.io.names import list_participants, with_prefix
 from bids_msresponse.io.store import Store
 from bids_msresponse.io.tables import read_table
-from bids_msresponse.stats.eligibility import NO_TIME
 
 NOT_PROCESSED = "not processed, or its processing broke down: run the participant level"
 STALE = "its scans changed after processing: run the participant level again"
@@ -38,7 +38,7 @@ def is_dataset(source: Path) -> bool:
 
 def _fingerprints(folder: Path, participants: list[str]) -> pd.DataFrame | None:
     paths = [path for name in participants if (path := folder / fingerprints_name(name)).exists()]
-    tables = [read_table(path, "participant_id", cohort.is_number) for path in paths]
+    tables = [read_table(path, "participant_id", reading.is_number) for path in paths]
     return pd.concat(tables, ignore_index=True) if tables else None
 
 
@@ -76,7 +76,7 @@ def _from_dataset(dataset: Path, out: Path, site: str, table: pd.DataFrame) -> G
     stale = [any(map(records[name].predates, scans)) for (name, _), scans in visits.items()]
     table = table.astype({"qc_status": str, "qc_reason": str})
     table.loc[stale, ["qc_status", "qc_reason"]] = "fail", STALE
-    table = cohort.as_cohort(table, dataset.name, site)
+    table = reading.as_cohort(table, dataset.name, site)
     missing = pd.DataFrame(
         _unprocessed(dataset, participants, set(visits)),
         columns=["participant_id", "session_id", "reason"],
@@ -84,7 +84,7 @@ def _from_dataset(dataset: Path, out: Path, site: str, table: pd.DataFrame) -> G
     return Gathered(table, missing)
 
 
-def gather(source: Path, out: Path, site: str = cohort.DEFAULT_SITE) -> Gathered:
+def gather(source: Path, out: Path, site: str = reading.DEFAULT_SITE) -> Gathered:
     """`out` holds a BIDS dataset's participant outputs. `site` is for rows that name none."""
     if not source.exists():
         raise InputError(f"{source} does not exist. Check the path.")
@@ -96,24 +96,24 @@ def gather(source: Path, out: Path, site: str = cohort.DEFAULT_SITE) -> Gathered
         return _from_dataset(source, out, site, table)
     none = pd.DataFrame(columns=["participant_id", "session_id", "reason"])
     if not source.is_dir():
-        return Gathered(cohort.read_cohort(source, site), none)
+        return Gathered(reading.read_cohort(source, site), none)
     table = _fingerprints(source, list_participants(source))
     analysed = source / "cohort.tsv" if source.name == "group" else source / "group" / "cohort.tsv"
     # A site's own group run holds its reviewer's exclusions, so it stands while it is up to date.
     if analysed.exists() and (table is None or (source != out and _covers(analysed, table))):
-        return Gathered(cohort.read_cohort(analysed, site), none)
+        return Gathered(reading.read_cohort(analysed, site), none)
     if table is None:
         raise InputError(
             f"{source} is neither a BIDS dataset nor an output folder. Check the path."
         )
     if dataset := linked_dataset(source):
         return _from_dataset(dataset, source, site, table)
-    return Gathered(cohort.as_cohort(table, source.name, site), none)
+    return Gathered(reading.as_cohort(table, source.name, site), none)
 
 
 def _covers(analysed: Path, fingerprints: pd.DataFrame) -> bool:
     """Whether a group run saw just these fingerprints: each is in its table or listed as out."""
-    rows = read_table(analysed, "participant_id", cohort.is_number)
+    rows = read_table(analysed, "participant_id", reading.is_number)
     left_out = read_table(analysed.with_name("left_out.tsv"), "participant_id", lambda _: False)
     gone = left_out["session_id"].notna() & ~left_out["reason"].isin([NOT_PROCESSED, NO_TIME])
     same_fit = rows["brain_ml"].isin(fingerprints["brain_ml"]).all()

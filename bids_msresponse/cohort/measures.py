@@ -6,17 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-GLOBAL_SETS = {
-    "brain_volume": "brain_ml",
-    "lesion_count": "lesion_count",
-    "lesion_volume": "lesion_ml",
-}
 LESION_FLOOR_ML = 0.1  # Keeps the logarithm finite for a patient without lesions.
 FLUID = re.compile(r"ventricle|lat_?vent|csf")
 
 
 def is_measure(column: str) -> bool:
-    return column in GLOBAL_SETS.values() or column.startswith(("vol_", "disc_"))
+    return column in ("brain_ml", "lesion_count", "lesion_ml") or column.startswith(
+        ("vol_", "disc_")
+    )
 
 
 def is_volume(name: str) -> bool:
@@ -55,16 +52,6 @@ class Measures:
         mean = np.where(missing, 0, self.values) @ (member / member.sum(axis=0))
         mean[missing @ member > 0] = np.nan
         return Measures(names, mean)
-
-
-def predictor_sets(names: list[str]) -> dict[str, np.ndarray]:
-    """The columns of each predictor set that these measures can fill."""
-    sets = {label: [names.index(n)] for label, n in GLOBAL_SETS.items() if n in names}
-    sets["global"] = [columns[0] for columns in sets.values()]
-    sets["regional_atrophy"] = [i for i, n in enumerate(names) if n.startswith("vol_")]
-    sets["regional_disconnection"] = [i for i, n in enumerate(names) if n.startswith("disc_")]
-    sets["joint"] = sets["regional_atrophy"] + sets["regional_disconnection"] or sets["global"]
-    return {label: np.array(columns) for label, columns in sets.items() if columns}
 
 
 def intracranial_ml(table: pd.DataFrame) -> np.ndarray:
