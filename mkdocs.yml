@@ -2,6 +2,7 @@ site_name: bids-msresponse
 nav:
   - Tutorial: index.md
   - Inputs: inputs.md
+  - Your own masks and atlases: resources.md
   - Options: options.md
   - Outputs: outputs.md
   - Columns: columns.md
