@@ -1,6 +1,7 @@
 site_name: bids-msresponse
 nav:
   - Tutorial: index.md
+  - Scans: scans.md
   - Inputs: inputs.md
   - Your own masks and atlases: resources.md
   - Options: options.md
