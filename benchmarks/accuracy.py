@@ -66,7 +66,7 @@ def change_in(out, name):
 def labelled(args, person, session):
     root, stem = args.data / "labelled-anatomy", visit_stem(f"sub-{person}", f"ses-{session}")
     labels = padded(read_volume(root / f"derivatives/expert/{stem}_dseg.nii.gz"))
-    return padded(read_volume(root / f"{stem}_T1w.nii.gz")), labels.holding(
+    return padded(read_volume(root / f"{stem}_T1w.nii.gz")), labels.with_data(
         labels.data.astype(np.uint8)
     )
 
@@ -92,7 +92,7 @@ def _patients(args, datasets):
 def _rated(path, visit):
     """The raters' mask, in the visit's space."""
     mask = read_volume(path)
-    return mask.holding(mask.data > 0).moved(np.linalg.inv(visit.visit_to_flair))
+    return mask.with_data(mask.data > 0).moved(np.linalg.inv(visit.visit_to_flair))
 
 
 def lesions(args):
@@ -154,7 +154,7 @@ def change(args):
             "thalamus": 0.03 * np.isin(labels.data, THALAMUS),
         }
         later = {"rescan": second} | {
-            n: resample(second, second.grid, shrinking(labels.holding(x)))
+            n: resample(second, second.grid, shrinking(labels.with_data(x)))
             for n, x in losses.items()
         }
         for mm in (1, 6):
@@ -164,7 +164,7 @@ def change(args):
                     f"{person}{case}{mm}",
                     [{"T1w": thickened(first, mm, 1)}, {"T1w": thickened(scan, mm, 2)}],
                 )
-        other = degrade(first.holding(first.data**1.25), 0.1, 0, np.random.default_rng(0))
+        other = degrade(first.with_data(first.data**1.25), 0.1, 0, np.random.default_rng(0))
         write_visits(
             root,
             f"{person}contrast",
@@ -201,11 +201,13 @@ def change(args):
 def _with_lesions(scans, white, rng):
     """Ten lesions of 0.1 to 0.5 ml, painted at 1 mm and averaged into the scans' own slices."""
     balls = lesion_balls(white, np.cbrt(rng.uniform(100, 500, 10) * 3 / 4 / np.pi), rng)
-    mask, painted = smooth(white.holding(np.any(balls, axis=0)), 0.5), {}
+    mask, painted = smooth(white.with_data(np.any(balls, axis=0)), 0.5), {}
     for suffix, gain in (("T1w", -0.2), ("FLAIR", 0.6)):
         scan = scans[suffix]
-        painted[suffix] = scan.holding(scan.data * (1 + gain * average_onto(mask, scan.grid).data))
-    return painted, [white.holding(ball) for ball in balls]
+        painted[suffix] = scan.with_data(
+            scan.data * (1 + gain * average_onto(mask, scan.grid).data)
+        )
+    return painted, [white.with_data(ball) for ball in balls]
 
 
 def new_lesions(args):
@@ -244,7 +246,7 @@ def new_lesions(args):
             rng = np.random.default_rng(1)
             cut = {k: slab_average(v, spacing or v.grid.spacing, pose) for k, v in images.items()}
             return {
-                k: degrade(v.holding(v.data**power), 0.08, 0.01 * v.data.max() ** power / 3, rng)
+                k: degrade(v.with_data(v.data**power), 0.08, 0.01 * v.data.max() ** power / 3, rng)
                 for k, v in cut.items()
             }
 

@@ -21,7 +21,7 @@ def _patients(args, effect):
     rng, phantoms = np.random.default_rng(0), []
     for person in HELD_OUT_ANATOMY:
         scan, labels = labelled(args, person, 1)
-        phantoms.append(Phantom.of(scan, labels.holding(TISSUE_OF_LABEL[labels.data])))
+        phantoms.append(Phantom.of(scan, labels.with_data(TISSUE_OF_LABEL[labels.data])))
     for k in range(PATIENTS):
         years = np.round([-rng.uniform(1, 2), -0.05, rng.uniform(0.7, 1.7), rng.uniform(2.5, 4)], 2)
         slices = np.where(

@@ -43,7 +43,7 @@ def _template_landmarks() -> Volume:
 
 def _symmetric_mean(volumes: list[Volume]) -> Volume:
     mean = np.mean([v.data for v in volumes], axis=0)
-    return volumes[0].holding((mean + mean[::-1]) / 2)
+    return volumes[0].with_data((mean + mean[::-1]) / 2)
 
 
 def main() -> None:
@@ -57,7 +57,7 @@ def main() -> None:
         np.array([[1, 0], [0, 1], [0, 0], [1, 0]], np.float32),
         _template_landmarks(),
     )
-    warps = [register(target, m.holding(m.data @ grey_white)).forward for m in marks]
+    warps = [register(target, m.with_data(m.data @ grey_white)).forward for m in marks]
     mean = _symmetric_mean([resample(m, COARSE_GRID, w) for m, w in zip(marks, warps, strict=True)])
     warps = [register(mean, m).forward for m in marks]
     mean = _symmetric_mean([resample(m, COARSE_GRID, w) for m, w in zip(marks, warps, strict=True)])

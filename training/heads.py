@@ -27,7 +27,7 @@ class Head:
 def label_heads(data: Path, work: Path) -> dict[str, Head]:
     """By the network in `work` that has seen synthetic heads alone."""
     models = replace(resources.models(), tissue=Network((work / "tissue.onnx").read_bytes()))
-    white = models.priors.holding(models.priors.data[..., Tissue.WHITE_MATTER])
+    white = models.priors.with_data(models.priors.data[..., Tissue.WHITE_MATTER])
     heads = {}
     for name, (visit, lesions) in load(work / "patients.pickle").items():
         dataset, stem = name.split("/", 1)
@@ -41,7 +41,7 @@ def label_heads(data: Path, work: Path) -> dict[str, Head]:
         mask = read_volume(
             data / dataset / f"derivatives/expert/{stem}_desc-ventricles_mask.nii.gz"
         )
-        mask = mask.holding(mask.data > 0).moved(back @ np.linalg.inv(visit.visit_to_flair))
+        mask = mask.with_data(mask.data > 0).moved(back @ np.linalg.inv(visit.visit_to_flair))
         odds[..., Tissue.VENTRICLE] = np.where(resample(mask, GRID).data > 0.45, 2, -1)
         tissue = odds.argmax(axis=-1).astype(np.uint8)
         centres = [GRID.points(tissue > 0)[::50], GRID.points(tissue == Tissue.VENTRICLE)]

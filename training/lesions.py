@@ -85,7 +85,7 @@ def _new_contrast(scans: Scans, rng: np.random.Generator) -> Scans:
     data = flair.data - rng.uniform(0.1, 0.5) * np.maximum(flair.data - 1.1, 0)
     data *= 1 + rng.uniform(0.05, 0.3) * (grey * (1 - lesion) - 0.4)
     data += rng.uniform(0, 1) * (data - ndimage.gaussian_filter(data, 1 / flair.grid.spacing))
-    return flair.holding(np.maximum(data, 0)), t1w, mask
+    return flair.with_data(np.maximum(data, 0)), t1w, mask
 
 
 def _add_lesions(scans: Scans, shape: Volume, visit: Visit, rng: np.random.Generator) -> Scans:
@@ -94,16 +94,16 @@ def _add_lesions(scans: Scans, shape: Volume, visit: Visit, rng: np.random.Gener
     place = visit.template_to_visit @ from_matvec(np.diag([rng.choice([-1, 1]), 1, 1]))
     place = place @ random_pose(GRID, 5, 5, rng)
     priors = resources.priors()
-    white = priors.holding(priors.data[..., Tissue.WHITE_MATTER]).moved(visit.template_to_visit)
+    white = priors.with_data(priors.data[..., Tissue.WHITE_MATTER]).moved(visit.template_to_visit)
     t1w = average_onto(t1w, flair.grid)
     share = average_onto(shape.moved(place), flair.grid).data
     share *= (resample(white, flair.grid).data > 0.5) & (t1w.data > 0.95) & (flair.data > 0.7)
     share = ndimage.gaussian_filter(share, 0.7 / flair.grid.spacing) * (mask.data < 0.5)
     vary = np.exp(0.2 * random_field(flair.grid, 12, rng).data)
     return (
-        flair.holding(flair.data + share * vary * rng.uniform(0.35, 0.9)),
-        t1w.holding(t1w.data * (1 - share * vary * rng.uniform(0, 0.3))),
-        mask.holding(np.maximum(mask.data, share)),
+        flair.with_data(flair.data + share * vary * rng.uniform(0.35, 0.9)),
+        t1w.with_data(t1w.data * (1 - share * vary * rng.uniform(0, 0.3))),
+        mask.with_data(np.maximum(mask.data, share)),
     )
 
 
@@ -118,7 +118,7 @@ def _stacks(data: Path, work: Path, fold: int) -> Iterator[tuple[str, Stack]]:
     else:
         shapes = lesion_shapes(data)
     for name, (visit, mask) in patients.items():
-        scans = visit.flair, visit.t1w, mask.holding(mask.data.astype(np.float32))
+        scans = visit.flair, visit.t1w, mask.with_data(mask.data.astype(np.float32))
         extra = [
             _add_lesions(scans, shapes[rng.integers(len(shapes))], visit, rng) for _ in range(2)
         ]
@@ -136,7 +136,7 @@ def _stacks(data: Path, work: Path, fold: int) -> Iterator[tuple[str, Stack]]:
         brain = draw_brain(pick_person(people, rng), shapes, GRID, rng)
         stripped = rng.random() < 0.4
         flair, t1w = (draw_scan(brain, is_flair, rng, stripped) for is_flair in (True, False))
-        scans = flair, t1w, flair.holding(brain.lesions.astype(np.float32))
+        scans = flair, t1w, flair.with_data(brain.lesions.astype(np.float32))
         flair, t1w, mask = scans if i % 3 else _thicken(scans, rng)
         noisy = degrade(flair, 0.03, rng.uniform(0.01, 0.05), rng)
         yield "synthetic", Stack((noisy, t1w, mask), np.eye(4), rng)

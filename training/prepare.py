@@ -56,7 +56,7 @@ def lesion_shapes(data: Path) -> list[Volume]:
     """Real lesion masks, roughly in template space."""
     paths = sorted((data / "lesion-masks").glob("*.nii.gz"))
     masks = (read_volume(p) for p in paths if p.name.split(".")[0] not in HELD_OUT_SHAPES)
-    return [mask.holding(mask.data.astype(np.uint8)) for mask in masks]
+    return [mask.with_data(mask.data.astype(np.uint8)) for mask in masks]
 
 
 def prepare_anatomy(root: Path, label: str, age: int) -> dict:
@@ -66,14 +66,14 @@ def prepare_anatomy(root: Path, label: str, age: int) -> dict:
     to_template = np.linalg.inv(visit.template_to_visit)
     t1w = visit.anatomical.moved(to_template)
     labels = read_volume(root / f"derivatives/expert/{stem}_dseg.nii.gz").moved(to_template)
-    labels = labels.holding(labels.data.astype(np.uint8))
-    tissue = labels.holding(TISSUE_OF_LABEL[labels.data])
+    labels = labels.with_data(labels.data.astype(np.uint8))
+    tissue = labels.with_data(TISSUE_OF_LABEL[labels.data])
     coarse = resample(tissue, COARSE_GRID, nearest=True)
     near = ndimage.distance_transform_edt(coarse.data == 0) <= 4
     hull = ndimage.distance_transform_edt(ndimage.binary_fill_holes(near)) > 4
     hull |= coarse.data > 0
     distance = 2 * (ndimage.distance_transform_edt(~hull) - ndimage.distance_transform_edt(hull))
-    ventricles = smooth(coarse.holding(coarse.data == Tissue.VENTRICLE), 6).data
+    ventricles = smooth(coarse.with_data(coarse.data == Tissue.VENTRICLE), 6).data
     return {
         "age": age,
         "t1w": t1w,
@@ -83,8 +83,8 @@ def prepare_anatomy(root: Path, label: str, age: int) -> dict:
             float(np.median(t1w.data[tissue.data == t]))
             for t in (Tissue.VENTRICLE, Tissue.CORTEX, Tissue.WHITE_MATTER)
         ],
-        "outside_mm": smooth(coarse.holding(distance), 1.5),
-        "towards_ventricles": coarse.holding(np.stack(np.gradient(ventricles), axis=-1)),
+        "outside_mm": smooth(coarse.with_data(distance), 1.5),
+        "towards_ventricles": coarse.with_data(np.stack(np.gradient(ventricles), axis=-1)),
     }
 
 
@@ -113,7 +113,10 @@ def main() -> None:
         scans = (read_volume(Path(f"{stem}_{suffix}.nii.gz")) for suffix in ("T1w", "FLAIR"))
         visit = prepare_visit(next(scans), next(scans), resources.template())
         lesions = read_volume(mask).moved(np.linalg.inv(visit.visit_to_flair))
-        patients[str(Path(stem).relative_to(args.data))] = visit, lesions.holding(lesions.data > 0)
+        patients[str(Path(stem).relative_to(args.data))] = (
+            visit,
+            lesions.with_data(lesions.data > 0),
+        )
     (args.work / "patients.pickle").write_bytes(pickle.dumps(patients))
 
 

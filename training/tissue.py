@@ -45,7 +45,7 @@ def _acquire(scan: Volume, rng: np.random.Generator) -> Volume:
     """Thick slices in any direction, sometimes with ghosting from motion and uneven slice gain."""
     if rng.random() < 0.15:
         ghost = np.roll(scan.data, rng.integers(2, 9), rng.integers(3))
-        scan = scan.holding(scan.data + rng.uniform(0, 0.15) * (ghost - scan.data))
+        scan = scan.with_data(scan.data + rng.uniform(0, 0.15) * (ghost - scan.data))
     kind = rng.random()
     if kind < 0.65:
         spacing = np.full(3, rng.uniform(1, 1.2))
@@ -53,7 +53,7 @@ def _acquire(scan: Volume, rng: np.random.Generator) -> Volume:
         spacing[axis] = rng.uniform(2, 8.5)
         scan = slab_average(scan, spacing, random_pose(scan.grid, 12, 2, rng), rng.uniform(0.7, 1))
         gain = 1 + rng.uniform(0, 0.05) * rng.standard_normal(scan.data.shape[axis], np.float32)
-        scan = scan.holding(np.moveaxis(np.moveaxis(scan.data, axis, -1) * gain, -1, axis))
+        scan = scan.with_data(np.moveaxis(np.moveaxis(scan.data, axis, -1) * gain, -1, axis))
     elif kind < 0.72:
         scan = slab_average(scan, np.full(3, rng.uniform(1.5, 3)), np.eye(4))
     return degrade(scan, rng.uniform(0, 0.08), rng.uniform(0, 0.25) ** 2, rng)
@@ -113,9 +113,9 @@ def main() -> None:
     args = parser.parse_args()
     torch.manual_seed(0)
     people = load(args.work / "anatomy.pickle")
-    shapes = [s.holding(s.data.astype(np.float32)) for s in lesion_shapes(args.data)]
+    shapes = [s.with_data(s.data.astype(np.float32)) for s in lesion_shapes(args.data)]
     for person in people:
-        person["tissue"] = person["tissue"].holding(person["tissue"].data.astype(np.float32))
+        person["tissue"] = person["tissue"].with_data(person["tissue"].data.astype(np.float32))
     priors = resources.priors().data
     centres = [
         COARSE_GRID.points(priors[..., Tissue.OUTSIDE] < 0.8),

@@ -71,9 +71,9 @@ def _unexplained(values: np.ndarray, basis: np.ndarray) -> np.ndarray:
 def _detail(volume: Volume, spacing_mm: float) -> Volume:
     """Structure at one scale, in units of local contrast, so scalp fat and bias carry no weight."""
     coarse = coarsen(volume, spacing_mm)
-    detail = coarse.holding(coarse.data - smooth(coarse, 2.5 * spacing_mm).data)
-    energy = smooth(detail.holding(detail.data**2), 2.5 * spacing_mm).data
-    return detail.holding(detail.data / np.sqrt(energy + 0.05 * energy.mean() + 1e-12))
+    detail = coarse.with_data(coarse.data - smooth(coarse, 2.5 * spacing_mm).data)
+    energy = smooth(detail.with_data(detail.data**2), 2.5 * spacing_mm).data
+    return detail.with_data(detail.data / np.sqrt(energy + 0.05 * energy.mean() + 1e-12))
 
 
 def _top_of_head(scan: Volume) -> np.ndarray:
@@ -87,11 +87,11 @@ def _top_of_head(scan: Volume) -> np.ndarray:
 
 def _with_scalp(template: Volume) -> Volume:
     """The stripped template under a schematic scalp, so a real scalp is not taken for cortex."""
-    brain = smooth(template.holding(template.data > 0.15 * template.data.max()), 4).data > 0.5
+    brain = smooth(template.with_data(template.data > 0.15 * template.data.max()), 4).data > 0.5
     outside_mm = ndimage.distance_transform_edt(~brain, template.grid.spacing)
     _, y, z = template.grid.points(np.ones_like(brain)).T.reshape(3, *brain.shape)
     scalp = (outside_mm > 8) & (outside_mm < 15) & (z > 0.25 * y - 15)
-    return template.holding(np.where(scalp, 0.75 * template.data.max(), template.data))
+    return template.with_data(np.where(scalp, 0.75 * template.data.max(), template.data))
 
 
 class _TemplateMatch:
@@ -120,7 +120,7 @@ class _TemplateMatch:
 def _clipped(scan: Volume, centre: np.ndarray) -> Volume:
     """Without the brightness of fat and vessels, so that the brain sets the contrast."""
     near = centre + np.random.default_rng(0).uniform(-35, 35, (2000, 3))
-    return scan.holding(np.minimum(scan.data, np.percentile(sample(scan, near), 90)))
+    return scan.with_data(np.minimum(scan.data, np.percentile(sample(scan, near), 90)))
 
 
 def template_match(scan: Volume, template: Volume, template_to_scan: np.ndarray) -> float:
@@ -128,7 +128,7 @@ def template_match(scan: Volume, template: Volume, template_to_scan: np.ndarray)
     scan = _clipped(coarsen(scan, 2), apply_affine(template_to_scan, TEMPLATE_CENTRE))
     match = _TemplateMatch(scan, template, 3)
     depth = ndimage.distance_transform_edt(template.data > 0.1, template.grid.spacing)
-    deep = sample(template.holding(depth), match.points) > 15
+    deep = sample(template.with_data(depth), match.points) > 15
     match.points, match.expected = match.points[deep], match.expected[deep]
     match.keep_covered(template_to_scan)
     return 1 - float(np.square(match(template_to_scan)).sum()) / 2

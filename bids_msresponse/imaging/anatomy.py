@@ -93,4 +93,4 @@ def filled(scan: Volume, lesions: Volume | None, white: Volume) -> Volume:
         return scan
     share = np.minimum(2 * resample(lesions, scan.grid).data, 1)
     normal = np.median(scan.data[(resample(white, scan.grid).data > 0.9) & (share == 0)])
-    return scan.holding(scan.data + share * (normal - scan.data))
+    return scan.with_data(scan.data + share * (normal - scan.data))

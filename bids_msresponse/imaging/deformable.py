@@ -28,13 +28,13 @@ class Deformation:
 
 
 def compose(first: Volume, then: Volume) -> Volume:
-    return first.holding(first.data + resample(then, first.grid, first).data)
+    return first.with_data(first.data + resample(then, first.grid, first).data)
 
 
 def register(fixed: Volume, moving: Volume, metric: str = "SSD", threads: int = 1) -> Deformation:
     """From `fixed` to `moving` points. Both are on one grid, and may have channels."""
     images = {
-        f"{role}{channel}": to_itk(volume.holding(data))
+        f"{role}{channel}": to_itk(volume.with_data(data))
         for role, volume in (("fixed", fixed), ("moving", moving))
         for channel, data in enumerate(
             np.moveaxis(volume.data.reshape(*fixed.grid.shape, -1), -1, 0)
@@ -53,7 +53,7 @@ def register(fixed: Volume, moving: Volume, metric: str = "SSD", threads: int = 
     )
     to_ras = np.diag(RAS_TO_LPS)[:3]
     fields = (itk_array(greedy[name]) * to_ras for name in ("forward", "backward"))
-    return Deformation(*(fixed.holding(field.astype(np.float32)) for field in fields))
+    return Deformation(*(fixed.with_data(field.astype(np.float32)) for field in fields))
 
 
 def landmarks(probabilities: Volume) -> Volume:
@@ -66,14 +66,14 @@ def landmarks(probabilities: Volume) -> Volume:
     ]
     member = np.array([[tissue in group for group in groups] for tissue in Tissue], np.float32)
     coarse = resample(probabilities, COARSE_GRID)
-    return smooth(coarse.holding(coarse.data @ member), 0.8)
+    return smooth(coarse.with_data(coarse.data @ member), 0.8)
 
 
 def to_default_space(other: Volume, template: Template) -> Deformation:
     """From the points of another stripped T1w template to those of the default one."""
     affine = align_to_template(other, template.t1w)
     aligned = resample(coarsen(other, 2).moved(np.linalg.inv(affine)), COARSE_GRID)
-    fit = register(aligned.holding(aligned.data / aligned.data.max()), template.t1w, "NCC 2x2x2")
+    fit = register(aligned.with_data(aligned.data / aligned.data.max()), template.t1w, "NCC 2x2x2")
     # Both affines are folded into the displacements, so that callers need only those.
     grid = other.grid.respaced(2.0)
     shifts = []

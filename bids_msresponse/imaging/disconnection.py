@@ -95,6 +95,6 @@ def disconnect(
     for total in maps:
         total /= count
     return [
-        Disconnection(labels.holding(total.reshape(labels.data.shape)), values)
+        Disconnection(labels.with_data(total.reshape(labels.data.shape)), values)
         for total, values in zip(maps, regions, strict=True)
     ]

@@ -41,7 +41,7 @@ def zero_background(scan: Volume) -> Volume:
         data[~tissue] = 0
     else:
         data -= np.percentile(faces, 20)
-    scan = _without_padding(scan.holding(np.maximum(data, 0, out=data)))
+    scan = _without_padding(scan.with_data(np.maximum(data, 0, out=data)))
     return coarsen(scan, 1.0) if np.prod(scan.grid.spacing) < FINEST_MM**3 else scan
 
 
@@ -66,7 +66,7 @@ def _level_slices(scan: Volume, expected: np.ndarray, brain: np.ndarray) -> Volu
     if not (np.abs(np.diff(np.log(gains))) > UNEVEN_GAIN).any():
         return scan
     gain = np.interp(np.arange(len(area)), slices, gains).astype(np.float32)
-    return scan.holding(np.moveaxis(seen / gain[:, None, None], 0, axis))
+    return scan.with_data(np.moveaxis(seen / gain[:, None, None], 0, axis))
 
 
 def standardise(scan: Volume, expected: Volume) -> Volume:
@@ -79,7 +79,7 @@ def standardise(scan: Volume, expected: Volume) -> Volume:
     if brain.sum() * scan.grid.voxel_ml < 100:
         raise ScanError("No brain was found in the scan. Check that it is a scan of the head.")
     scan = _level_slices(scan, wanted, brain)
-    scan = scan.holding(scan.data / np.median(scan.data[brain]))
+    scan = scan.with_data(scan.data / np.median(scan.data[brain]))
     small = coarsen(scan, 4)
     tissue = (resample(expected, small.grid, nearest=True).data > 0) & (small.data > 0.4)
     n4 = sitk.N4BiasFieldCorrectionImageFilter()
@@ -88,6 +88,6 @@ def standardise(scan: Volume, expected: Volume) -> Volume:
     upright = np.diag([*small.grid.spacing, 1.0])  # ITK refuses a sheared grid.
     image = to_itk(Volume(small.data, upright))
     n4.Execute(image, to_itk(Volume(tissue.astype(np.uint8), upright)))
-    log_bias = small.holding(itk_array(n4.GetLogBiasFieldAsImage(image)).astype(np.float32))
+    log_bias = small.with_data(itk_array(n4.GetLogBiasFieldAsImage(image)).astype(np.float32))
     corrected = scan.data / np.exp(resample(log_bias, scan.grid).data)
-    return scan.holding(np.ascontiguousarray(corrected / np.median(corrected[brain])))
+    return scan.with_data(np.ascontiguousarray(corrected / np.median(corrected[brain])))

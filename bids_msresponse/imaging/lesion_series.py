@@ -35,7 +35,7 @@ def without_specks(mask: Volume, smallest_ml: float) -> tuple[Volume, int]:
     """The mask's pieces of at least that volume, and their number."""
     pieces, count = ndimage.label(mask.data, TOUCHING)
     large = np.bincount(pieces[mask.data], minlength=count + 1) * mask.grid.voxel_ml >= smallest_ml
-    return mask.holding(large[pieces]), int(large.sum())
+    return mask.with_data(large[pieces]), int(large.sum())
 
 
 def _brightness(scans: list[LesionScan], points: np.ndarray, brain: Volume) -> np.ndarray:
@@ -55,7 +55,7 @@ def _brightness(scans: list[LesionScan], points: np.ndarray, brain: Volume) -> n
 def _onto(scan: LesionScan, where: np.ndarray, values: np.ndarray) -> np.ndarray:
     field = np.zeros(GRID.shape, np.float32)
     field[where] = values
-    back = scan.shift.holding(-scan.shift.data)
+    back = scan.shift.with_data(-scan.shift.data)
     return average_onto(Volume(field, GRID.affine), scan.mask.grid, back).data
 
 
@@ -67,7 +67,7 @@ def _revised(scan: LesionScan, where: np.ndarray, correction: np.ndarray) -> Vol
     ranked = candidates[np.argsort(-support.flat[candidates], kind="stable")]
     mask = np.zeros(support.shape, bool)
     mask.flat[ranked[: max(round(wanted), 0)]] = True
-    return scan.mask.holding(mask)
+    return scan.mask.with_data(mask)
 
 
 def reconcile(scans: list[LesionScan], brain: Volume) -> tuple[list[Volume], list[Volume | None]]:
@@ -96,5 +96,5 @@ def reconcile(scans: list[LesionScan], brain: Volume) -> tuple[list[Volume], lis
         users = scan.own and scans[k - 1].own
         appeared = covered[k - 1] & (shares[k - 1] < 0.3) & (brighter | users)
         fresh = masks[k].data & (_onto(scan, where, appeared) > 0.4)
-        new.append(without_specks(scan.mask.holding(fresh), MIN_NEW_ML)[0])
+        new.append(without_specks(scan.mask.with_data(fresh), MIN_NEW_ML)[0])
     return masks, new

@@ -59,7 +59,7 @@ def network_slices(flair: Volume, t1w: Volume | None, priors: Volume, axis: int)
     below, above = (np.take(here, index + step, axis=0, mode="clip") for step in (-reach, reach))
     anatomy = np.nan_to_num(average_onto(t1w, grid).data) if t1w else np.ones_like(here)
     scans = 2 * np.clip(np.stack([here, below, above, anatomy], axis=-1), 0, BRIGHTEST) - 2
-    where = resample(priors.holding(np.stack(context, axis=-1)), grid).data
+    where = resample(priors.with_data(np.stack(context, axis=-1)), grid).data
     thickness = np.full((*grid.shape, 1), grid.spacing[0] / 6, np.float32)
     return Volume(np.concatenate([scans, where, thickness], axis=-1), grid.affine)
 
@@ -69,7 +69,7 @@ def _probability(slices: Volume, network: Network) -> Volume:
     planes = [
         logits(session, slices=plane[None])[0, 0] for plane in np.moveaxis(slices.data, -1, 1)
     ]
-    return slices.holding(special.expit(planes))
+    return slices.with_data(special.expit(planes))
 
 
 def lesion_probability(visit: Visit, priors: Volume, networks: list[Network]) -> Volume:
@@ -82,11 +82,11 @@ def lesion_probability(visit: Visit, priors: Volume, networks: list[Network]) ->
     stacks = [network_slices(flair, visit.t1w, priors, axis) for axis in views(flair)]
     turns = zip(range(max(len(stacks), len(networks))), cycle(stacks), cycle(networks))
     opinions = [resample(_probability(s, network), flair.grid).data for _, s, network in turns]
-    return flair.holding(np.mean(opinions, axis=0))
+    return flair.with_data(np.mean(opinions, axis=0))
 
 
 def find_lesions(visit: Visit, priors: Volume, networks: list[Network]) -> Volume:
     """The likely pieces that are somewhere near certain: many of the others are false."""
     probability = lesion_probability(visit, priors, networks)
     likely, sure = probability.data > 0.5, probability.data > SURE
-    return probability.holding(ndimage.binary_propagation(sure, np.ones((3, 3, 3)), likely))
+    return probability.with_data(ndimage.binary_propagation(sure, np.ones((3, 3, 3)), likely))

@@ -93,4 +93,4 @@ def well_inside(scan: Volume, grid: Grid) -> np.ndarray:
     steps = max(2, round(STRIPPED_MARGIN_MM / scan.grid.spacing.max()))
     kept = ndimage.binary_fill_holes(scan.data > 0)
     inner = np.pad(ndimage.binary_erosion(kept, None, steps, border_value=1)[1:-1, 1:-1, 1:-1], 1)
-    return resample(scan.holding(inner), grid).data > 0.5
+    return resample(scan.with_data(inner), grid).data > 0.5

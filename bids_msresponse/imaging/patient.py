@@ -63,7 +63,7 @@ class Measured:
     def to_mean_anatomy(self) -> Volume:
         """The inverse of the visit's shift, to second order."""
         shift = self.change.shift
-        return shift.holding(-resample(shift, shift.grid, shift.holding(-shift.data)).data)
+        return shift.with_data(-resample(shift, shift.grid, shift.with_data(-shift.data)).data)
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,7 +89,7 @@ def place_visits(examined: dict[str, Examined], models: Models) -> dict[str, Mea
 
 def _weighted_scans(visits: list[Measured], models: Models) -> list[tuple[Volume, float]]:
     """Thin slices count for more. FLAIR helps where T1w is scarce and thick."""
-    white = models.priors.holding(models.priors.data[..., Tissue.WHITE_MATTER])
+    white = models.priors.with_data(models.priors.data[..., Tissue.WHITE_MATTER])
     scans = [(m, m.visit.t1w) for m in visits if m.visit.t1w]
     if len(scans) < 2 and all(scan.grid.spacing.max() > THICK_MM for _, scan in scans):
         scans += [(m, m.visit.flair) for m in visits if m.visit.flair]
@@ -121,7 +121,7 @@ def fit_patient(
     for name, m in visits.items():
         if mask := m.lesions:
             if name not in own_lesions:
-                mask = mask.holding(mask.data & (resample(anatomy.brain, mask.grid).data > 0.5))
+                mask = mask.with_data(mask.data & (resample(anatomy.brain, mask.grid).data > 0.5))
             flair = m.visit.flair and m.in_patient_space(m.visit.flair)
             scans[name] = LesionScan(flair, mask, m.change.shift, name in own_lesions)
     for name, mask, new in zip(scans, *reconcile(list(scans.values()), anatomy.brain), strict=True):
@@ -152,7 +152,7 @@ def disconnect_visits(
 
 def _covered(scan: Volume) -> np.ndarray:
     """Which flat voxels of `GRID` lie within the scan's slab."""
-    return resample(scan.holding(np.ones(scan.grid.shape, np.float32)), GRID).data.ravel()
+    return resample(scan.with_data(np.ones(scan.grid.shape, np.float32)), GRID).data.ravel()
 
 
 def fingerprint(

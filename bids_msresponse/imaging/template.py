@@ -50,10 +50,10 @@ class Template:
 
     @property
     def brain(self) -> Volume:
-        return self.t1w.holding(self.t1w.data > 0.1)
+        return self.t1w.with_data(self.t1w.data > 0.1)
 
     def tissue_only(self, contrast: Volume) -> Volume:
-        return contrast.holding(np.where(self.t1w.data > 0.55, contrast.data, np.float32(0)))
+        return contrast.with_data(np.where(self.t1w.data > 0.55, contrast.data, np.float32(0)))
 
 
 @dataclass(frozen=True, eq=False)

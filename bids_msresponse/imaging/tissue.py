@@ -31,8 +31,8 @@ def tissue_probabilities(aligned: np.ndarray, priors: Volume, network: Network) 
 
 def brain_mask(probabilities: Volume) -> Volume:
     """The brain in one piece, with its ventricles and narrow sulci."""
-    inside = probabilities.holding(1 - probabilities.data[..., Tissue.OUTSIDE])
+    inside = probabilities.with_data(1 - probabilities.data[..., Tissue.OUTSIDE])
     pieces, _ = ndimage.label(smooth(inside, 1.5).data > 0.35)
     largest = 1 + np.argmax(np.bincount(pieces.ravel(), minlength=2)[1:])
     outside, _ = ndimage.label(pieces != largest)
-    return probabilities.holding(outside != outside[0, 0, 0])
+    return probabilities.with_data(outside != outside[0, 0, 0])

@@ -57,7 +57,7 @@ class Volume:
     def grid(self) -> Grid:
         return Grid(self.data.shape[:3], self.affine)
 
-    def holding(self, data: np.ndarray) -> "Volume":
+    def with_data(self, data: np.ndarray) -> "Volume":
         return Volume(data, self.affine)
 
     def moved(self, transform: np.ndarray) -> "Volume":
@@ -184,7 +184,7 @@ def sample(volume: Volume, points: np.ndarray, fill: float = 0.0) -> np.ndarray:
 def smooth(volume: Volume, sigma_mm: float | np.ndarray) -> Volume:
     data = volume.data.astype(np.float32, copy=False)
     sigma = sigma_mm / volume.grid.spacing
-    return volume.holding(
+    return volume.with_data(
         ndimage.gaussian_filter(data, sigma, mode="nearest", truncate=3, axes=(0, 1, 2))
     )
 

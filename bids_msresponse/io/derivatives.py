@@ -51,7 +51,7 @@ def _itk_affine(matrix: np.ndarray) -> sitk.Transform:
 def _itk_warp(warp: Volume) -> sitk.Transform:
     warp = resample(warp, warp.grid.respaced(WARP_MM))
     return sitk.DisplacementFieldTransform(
-        to_itk(warp.holding(warp.data * np.diag(RAS_TO_LPS)[:3]))
+        to_itk(warp.with_data(warp.data * np.diag(RAS_TO_LPS)[:3]))
     )
 
 

@@ -34,7 +34,7 @@ def template() -> Template:
     t1w = average_onto(smooth(template_t1w(), 0.8), COARSE_GRID)
     # On FLAIR, fluid is dark too, but grey matter is brighter than white.
     flair = np.interp(t1w.data, [0, 0.3, 0.65, 0.88], [0, 0.1, 1.0, 0.85]).astype(np.float32)
-    return Template(t1w, t1w.holding(flair))
+    return Template(t1w, t1w.with_data(flair))
 
 
 @cache

@@ -94,5 +94,5 @@ def load_space(name: str) -> Space:
         return Space(name, resources.template_t1w().grid)
     head, mask = template_files(name)
     t1w = read_volume(head)
-    brain = t1w.holding(t1w.data * (resample(read_volume(mask), t1w.grid).data > 0.5))
+    brain = t1w.with_data(t1w.data * (resample(read_volume(mask), t1w.grid).data > 0.5))
     return Space(name, read_grid(head), to_default_space(brain, resources.template()))

@@ -45,4 +45,4 @@ def degrade(scan: Volume, bias: float, noise: float, rng: np.random.Generator) -
     """The scan under a smooth gain of relative size `bias`, with noise where it has signal."""
     data = scan.data * np.exp(bias * random_field(scan.grid, 90, rng).data)
     data = np.abs(data + noise * rng.standard_normal(data.shape, np.float32))
-    return scan.holding(np.where(scan.data > 0, data, np.float32(0)))
+    return scan.with_data(np.where(scan.data > 0, data, np.float32(0)))

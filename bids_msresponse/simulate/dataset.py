@@ -50,21 +50,21 @@ def _write_patient(
     rates = np.full(len(Tissue), YEARLY_LOSS, np.float32)
     rates[[Tissue.OUTSIDE, Tissue.VENTRICLE]] = 0, -3 * YEARLY_LOSS
     rates[Tissue.THALAMUS : Tissue.HIPPOCAMPUS + 1] = DEEP_YEARLY_LOSS
-    yearly = shrinking(smooth(coarse.holding(rates[coarse.data] * rng.uniform(0.8, 1.2)), 1)).data
+    yearly = shrinking(smooth(coarse.with_data(rates[coarse.data] * rng.uniform(0.8, 1.2)), 1)).data
     shape = smooth(random_field(coarse.grid, 40, rng, 3), 6).data
     years = np.array(course.years)
     exposure = years - course.effect * np.maximum(years, 0) - years[0]
     counts = FIRST_LESIONS + (NEW_LESIONS_PER_YEAR * exposure + rng.random()).astype(int)
     balls, truth = lesion_balls(phantom.white, rng.uniform(3, 5, counts[-1]), rng), []
     for k, voxel_mm in enumerate(course.voxels_mm):
-        warp = coarse.holding(shape + np.float32(exposure[k]) * yearly)
+        warp = coarse.with_data(shape + np.float32(exposure[k]) * yearly)
         *scans, mask = phantom.scanned(
             warp, np.any(balls[: counts[k]], axis=0), np.array(voxel_mm), rng
         )
         stem = visit_stem(name, f"ses-{k + 1}")
         for scan, suffix in zip(scans, ("T1w", "FLAIR"), strict=True):
             write_volume(
-                scan.holding((500 * scan.data).astype(np.int16)), root / f"{stem}_{suffix}.nii.gz"
+                scan.with_data((500 * scan.data).astype(np.int16)), root / f"{stem}_{suffix}.nii.gz"
             )
         write_volume(mask, root / "derivatives" / "truth" / f"{stem}_label-L_mask.nii.gz")
         truth.append(

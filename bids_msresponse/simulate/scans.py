@@ -30,7 +30,7 @@ def shrinking(loss: Volume) -> Volume:
     source[margin] = -source.sum() / margin.sum()  # What is lost comes from outside the image.
     potential = fft.fftn(source) / -np.maximum(sum(wave**2 for wave in k), 1e-12).astype(np.float32)
     along = [fft.ifftn(potential * (1j * wave).astype(np.complex64)).real[inside] for wave in k]
-    return loss.holding(
+    return loss.with_data(
         (np.stack(along, axis=-1) @ (loss.affine[:3, :3] / spacing).T).astype(np.float32)
     )
 
@@ -61,11 +61,11 @@ class Phantom:
         """From a stripped T1w, under a schematic skull and scalp."""
         kinds = (Tissue.VENTRICLE, Tissue.CORTEX, Tissue.WHITE_MATTER)
         levels = [np.median(stripped.data[tissue.data == kind]) for kind in kinds]
-        hull = smooth(tissue.holding(tissue.data > 0), 3).data > 0.3
+        hull = smooth(tissue.with_data(tissue.data > 0), 3).data > 0.3
         outside_mm = ndimage.distance_transform_edt(~hull, tissue.grid.spacing)
         head = np.interp(outside_mm, [0, 1, 5, 6, 10, 11], [0, 0.1, 0.1, 1.3, 1.3, 0])
         t1w, flair = (
-            stripped.holding(
+            stripped.with_data(
                 np.where(hull, np.interp(stripped.data, levels, own), head).astype(np.float32)
             )
             for own in (T1W_LEVELS, FLAIR_LEVELS)
@@ -74,18 +74,20 @@ class Phantom:
 
     @property
     def white(self) -> Volume:
-        return self.tissue.holding(np.isin(self.tissue.data, WHITE[:1]))
+        return self.tissue.with_data(np.isin(self.tissue.data, WHITE[:1]))
 
     def scanned(
         self, warp: Volume, lesions: np.ndarray, spacing_mm: np.ndarray, rng: np.random.Generator
     ) -> tuple[Volume, Volume, Volume]:
         """T1w, FLAIR and lesion mask of one visit, with its own head position, bias and noise."""
-        share = smooth(self.tissue.holding(lesions), 0.5).data
+        share = smooth(self.tissue.with_data(lesions), 0.5).data
         layers = [
             s.data + share * (level - s.data)
             for s, level in ((self.t1w, T1W_LESION), (self.flair, FLAIR_LESION))
         ]
-        stack = resample(self.t1w.holding(np.stack([*layers, share], axis=-1)), self.t1w.grid, warp)
+        stack = resample(
+            self.t1w.with_data(np.stack([*layers, share], axis=-1)), self.t1w.grid, warp
+        )
         stack = slab_average(stack, spacing_mm, random_pose(stack.grid, 4, 3, rng))
         grid = stack.grid.moved(random_pose(stack.grid, 5, 10, rng))
         t1w, flair, mask = (
@@ -94,5 +96,5 @@ class Phantom:
         return (
             degrade(t1w, 0.04, 0.015, rng),
             degrade(flair, 0.04, 0.02, rng),
-            mask.holding(mask.data > 0.5),
+            mask.with_data(mask.data > 0.5),
         )

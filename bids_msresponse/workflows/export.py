@@ -63,7 +63,7 @@ def export_visit(
         **where,
     )
     scan = resample(m.in_patient_space(m.visit.anatomical), space.grid, from_template)
-    scan = scan.holding(np.minimum(100 * scan.data, 255).round().astype(np.uint8))
+    scan = scan.with_data(np.minimum(100 * scan.data, 255).round().astype(np.uint8))
     write.image(
         f"{in_space}desc-preproc_{own}",
         scan,
@@ -85,7 +85,7 @@ def export_visit(
     write.image("label-L_mask", on_flair(m.lesions), drawn, Type="Lesion")
     write.image(
         f"{in_space}label-L_mask",
-        standard.holding(standard.data >= 0.5),
+        standard.with_data(standard.data >= 0.5),
         drawn,
         Type="Lesion",
         **where,

@@ -40,7 +40,7 @@ MIN_MASK_IN_BRAIN = 0.5
 def _own_lesions(files: VisitFiles, path: Path, visit: Visit, models: Models) -> Volume:
     """A user's mask, which lies in the FLAIR's world unless it has the T1w's own grid."""
     mask, grid = read_volume(path), read_grid(path)
-    mask = mask.holding(mask.data >= min(0.5, max(np.nanmax(mask.data), 1e-6)))
+    mask = mask.with_data(mask.data >= min(0.5, max(np.nanmax(mask.data), 1e-6)))
     shared = [
         k
         for k, scan in files.scans.items()

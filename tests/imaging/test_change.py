@@ -36,13 +36,13 @@ def losing(head, shares):
     moved = ndimage.map_coordinates(
         head.scan.data, np.indices(GRID.shape) + np.moveaxis(warp.data, -1, 0)
     )
-    return head.scan.holding(np.maximum(moved, 0)), kept
+    return head.scan.with_data(np.maximum(moved, 0)), kept
 
 
 def volumes(head, scans):
     """(visit, label) in voxels, with the whole brain as the last label."""
     noisy = [degrade(s, 0.03, 0.01, np.random.default_rng(int(s.data.sum()))) for s in scans]
-    none, sizes = head.brain.holding(np.zeros(GRID.shape, bool)), head.regions.amounts()
+    none, sizes = head.brain.with_data(np.zeros(GRID.shape, bool)), head.regions.amounts()
     changes = measure_change(noisy, head.brain, none, head.regions.pieces)
     grown = np.array([sizes * change.growth.reshape(sizes.shape) for change in changes])
     return np.column_stack([grown.sum(axis=1), grown[:, 0].sum(axis=1)]) + 1e-9
@@ -75,10 +75,12 @@ def test_small_and_large_changes_are_recovered_alike_in_any_order(head):
 
 def test_blur_contrast_and_another_brain_mask_are_no_change(head):
     def stripped(scan, margin):
-        return scan.holding(scan.data * ndimage.binary_erosion(head.brain.data, iterations=margin))
+        return scan.with_data(
+            scan.data * ndimage.binary_erosion(head.brain.data, iterations=margin)
+        )
 
     whole = volumes(
-        head, [head.scan, smooth(head.scan, 0.8), head.scan.holding(head.scan.data**1.25)]
+        head, [head.scan, smooth(head.scan, 0.8), head.scan.with_data(head.scan.data**1.25)]
     )
     masked = volumes(head, [stripped(head.scan, 1), stripped(head.scan, 2)])
     for found in (whole, masked):

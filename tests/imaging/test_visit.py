@@ -77,8 +77,8 @@ def test_a_tilted_far_off_head_with_a_long_neck_and_a_moved_flair_is_aligned(pha
     "spoil",
     [
         lambda v: v.moved(np.eye(4)[[2, 1, 0, 3]]),
-        lambda v: v.holding(v.data[:, ::-1].copy()),
-        lambda v: v.holding(np.random.default_rng(0).random(v.data.shape, np.float32)),
+        lambda v: v.with_data(v.data[:, ::-1].copy()),
+        lambda v: v.with_data(np.random.default_rng(0).random(v.data.shape, np.float32)),
     ],
     ids=["on its side", "back to front", "not a brain"],
 )

@@ -33,7 +33,7 @@ def awkward(tmp_path_factory, phantom):
         resample(phantom.tissue, phantom.t1w.grid.respaced(2.0), nearest=True),
     )
     left_ventricle = (tissue.data == Tissue.VENTRICLE) & (coordinates(tissue)[0] < -3)
-    warp = shrinking(smooth(tissue.holding(-0.5 * left_ventricle), 1))
+    warp = shrinking(smooth(tissue.with_data(-0.5 * left_ventricle), 1))
     t1w, flair = (resample(scan, scan.grid, warp) for scan in (phantom.t1w, phantom.flair))
 
     def scanned(scan, spacing=(1.5, 1.5, 3.0), pose=(0, 0, 0)):
@@ -42,16 +42,16 @@ def awkward(tmp_path_factory, phantom):
         )
 
     _, y, z = coordinates(t1w)
-    brain = resample(smooth(tissue.holding(tissue.data > 0), 2), t1w.grid).data > 0.3
+    brain = resample(smooth(tissue.with_data(tissue.data > 0), 2), t1w.grid).data > 0.3
     sheared = Grid(
         t1w.grid.shape, motion(np.array([0, 0, 0, 9, -6, 7, 0, 0, 0, 2, -2, 2])) @ t1w.affine
     )
     whole, oblique = scanned(t1w), resample(smooth(t1w, 0.5), sheared.respaced(1.7))
     forms = {
         "clean": whole,
-        "defaced": scanned(t1w.holding(t1w.data * (y - 1.2 * z < 95))),
-        "stripped": scanned(t1w.holding(t1w.data * brain), (3.0, 1.5, 1.5)),
-        "notop": whole.holding(whole.data * (coordinates(whole)[2] < 58)),
+        "defaced": scanned(t1w.with_data(t1w.data * (y - 1.2 * z < 95))),
+        "stripped": scanned(t1w.with_data(t1w.data * brain), (3.0, 1.5, 1.5)),
+        "notop": whole.with_data(whole.data * (coordinates(whole)[2] < 58)),
         "nobottom": Volume(whole.data[:, :, 14:], whole.affine @ motion(np.array([0, 0, 14]))),
     }
     for name, scan in forms.items():

@@ -165,7 +165,7 @@ def test_own_atlas_space_tractogram_and_masks_with_incomplete_visits(copied, tmp
     template, tissue = resources.template().t1w.moved(shift), resources.template_tissue()
     write_volume(template, home / "tpl-Shifted/tpl-Shifted_res-02_T1w.nii.gz")
     write_volume(
-        template.holding(template.data > 0.1),
+        template.with_data(template.data > 0.1),
         home / "tpl-Shifted/tpl-Shifted_res-02_desc-brain_mask.nii.gz",
     )
     x, _, z = GRID.points(np.ones(GRID.shape, bool)).T.reshape(3, *GRID.shape)
