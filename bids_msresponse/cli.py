@@ -26,7 +26,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     )
     limits.confine_libraries(None if args.dry_run or in_source else args.out)
     args.n_cpus = args.n_cpus or limits.allowed_cpus()
-    os.environ.setdefault("NUMBA_NUM_THREADS", str(args.n_cpus))
+    if "numba" not in sys.modules:  # It raises if this changes once its threads run.
+        os.environ.setdefault("NUMBA_NUM_THREADS", str(args.n_cpus))
     args.mem_mb = args.mem_mb or limits.allowed_memory_mb()
     try:
         if not args.source.exists():

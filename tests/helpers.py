@@ -1,11 +1,16 @@
+import io
 import json
+import os
 import subprocess
 import sys
+from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
+from unittest import mock
 
 import pandas as pd
 import pytest
 
+from bids_msresponse import cli
 from bids_msresponse.cohort.reading import from_frame
 from bids_msresponse.cohort.schema import in_order
 from bids_msresponse.simulate.cohort import Scenario, simulate_cohort
@@ -16,6 +21,7 @@ ROOT = Path(__file__).parents[1]
 DATA = ROOT.parent / "shared" / "data"
 COMMAND = [sys.executable, "-m", "bids_msresponse"]
 BOTH = (1, 0, 0)
+BRIEF = ("--primary-only", "--splits", 5, "--n-cpus", 1, "--skip-bids-validator")
 
 needs_data = pytest.mark.skipif(
     not DATA.exists(), reason="the public data sets are not at ../shared/data"
@@ -38,6 +44,22 @@ def run(*arguments, **options):
     return subprocess.run(
         [*COMMAND, *map(str, arguments)], capture_output=True, text=True, **options
     )
+
+
+def call(*arguments):
+    """As `run`, but in this process, which saves the seconds of starting Python."""
+    out, err = io.StringIO(), io.StringIO()
+    with redirect_stdout(out), redirect_stderr(err), mock.patch.dict(os.environ):
+        try:
+            status = cli.main(list(map(str, arguments)))
+        except SystemExit as stop:
+            status = stop.code
+    return subprocess.CompletedProcess(arguments, status, out.getvalue(), err.getvalue())
+
+
+def contents(folder):
+    """The bytes of every file under a folder."""
+    return {p.relative_to(folder): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
 
 
 def read(path):

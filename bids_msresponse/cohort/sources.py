@@ -1,7 +1,7 @@
 """Gathering the cohort table from a BIDS dataset's outputs, an output folder or a file."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import pandas as pd
@@ -25,6 +25,8 @@ class Gathered:
     table: pd.DataFrame
     missing: pd.DataFrame
     """Patients and visits that the dataset has and the outputs lack, with a `reason`."""
+    read: list[Path] = field(default_factory=list)
+    """The cohort tables that were read, which the run must not replace."""
 
 
 def is_dataset(source: Path) -> bool:
@@ -96,12 +98,12 @@ def gather(source: Path, out: Path, site: str = reading.DEFAULT_SITE) -> Gathere
         return _from_dataset(source, out, site, table)
     none = pd.DataFrame(columns=["participant_id", "session_id", "reason"])
     if not source.is_dir():
-        return Gathered(reading.read_cohort(source, site), none)
+        return Gathered(reading.read_cohort(source, site), none, [source])
     table = _fingerprints(source, list_participants(source))
     analysed = source / "cohort.tsv" if source.name == "group" else source / "group" / "cohort.tsv"
     # A site's own group run holds its reviewer's exclusions, so it stands while it is up to date.
     if analysed.exists() and (table is None or (source != out and _covers(analysed, table))):
-        return Gathered(reading.read_cohort(analysed, site), none)
+        return Gathered(reading.read_cohort(analysed, site), none, [analysed])
     if table is None:
         raise InputError(
             f"{source} is neither a BIDS dataset nor an output folder. Check the path."

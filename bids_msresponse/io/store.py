@@ -14,6 +14,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from bids_msresponse.errors import InputError
 from bids_msresponse.io.files import write_json
 from bids_msresponse.settings import PRIVATE
 
@@ -37,6 +38,11 @@ class Record:
         """Whether the scan was since changed or removed."""
         known = self.digests[scan.name]
         return file_digest(scan, known)[-1] != known[-1]
+
+
+def files_under(folder: Path) -> list[str]:
+    """The paths of all files in a folder and its subfolders, relative to it."""
+    return sorted(p.relative_to(folder).as_posix() for p in folder.rglob("*") if p.is_file())
 
 
 def digest_of(*parts: object) -> str:
@@ -81,6 +87,14 @@ class Store:
         record = self.record()
         return record.key == key and all((self.out / name).exists() for name in record.files)
 
+    def refuse_to_replace(self, inputs: list[Path], outputs: list[str]) -> None:
+        """Raise `InputError` if an input is, by any name or link, one of these output files."""
+        for output in filter(Path.exists, (self.out / name for name in outputs)):
+            if any(map(output.samefile, inputs)):
+                raise InputError(
+                    f"This run reads {output}, and would replace it. Give another output folder."
+                )
+
     def lock(self) -> FileLock:
         """Held while an owner's files change. The system frees it if its process dies."""
         self._private("locks").parent.mkdir(parents=True, exist_ok=True)
@@ -98,9 +112,7 @@ class Store:
 
     def publish(self, staged: Path, record: Record, seal: str) -> None:
         """Move `staged` into place. `seal` goes first and comes last: with it, all is whole."""
-        new = sorted(
-            path.relative_to(staged).as_posix() for path in staged.rglob("*") if path.is_file()
-        )
+        new = files_under(staged)
         old = self.record()
         self.save(replace(old, key="", files=sorted({*old.files, *new})))
         for name in (seal, *set(old.files) - set(new)):

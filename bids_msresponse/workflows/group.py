@@ -12,7 +12,7 @@ from bids_msresponse.errors import InputError
 from bids_msresponse.io.files import write_json
 from bids_msresponse.io.folders import check_destination, describe, is_synthetic
 from bids_msresponse.io.names import select_labels
-from bids_msresponse.io.store import Record, Store
+from bids_msresponse.io.store import Record, Store, files_under
 from bids_msresponse.io.tables import write_table
 from bids_msresponse.settings import Analysis
 from bids_msresponse.stats.analysis import Results, analyse, preview, score
@@ -20,6 +20,7 @@ from bids_msresponse.stats.model_file import read_model, write_model
 from bids_msresponse.workflows.console import say, showing_progress, warn
 
 SUMMARY = "group/summary.json"
+ALWAYS_WRITTEN = (SUMMARY, "group/cohort.tsv", "group/left_out.tsv")
 NAMED_ON_SCREEN = 20
 
 # Measured by benchmarks/speed.py, with a margin.
@@ -42,7 +43,7 @@ def _gather(args: argparse.Namespace) -> sources.Gathered:
         present = pd.concat([table["participant_id"], missing["participant_id"]]).unique()
         wanted = select_labels(args.participant_label, list(present), "sub", args.source)
         table, missing = (t[t["participant_id"].isin(wanted)] for t in (table, missing))
-    return sources.Gathered(table, missing)
+    return sources.Gathered(table, missing, [p for g in found.values() for p in g.read])
 
 
 def _threads(args: argparse.Namespace, visits: int) -> int:
@@ -69,11 +70,10 @@ def _write(results: Results, staged: Path) -> None:
 def run_group(args: argparse.Namespace) -> int:
     check_destination(args.out, args.source if sources.is_dataset(args.source) else None)
     model = args.model and read_model(args.model)
-    if model and args.model == args.out / "group" / "model.json":
-        raise InputError(
-            f"Scoring would replace {args.model} and its analysis. Give another output folder."
-        )
     found = _gather(args)
+    store = Store(args.out, "group")
+    read = [*found.read, *filter(None, (args.model, args.exclude))]
+    store.refuse_to_replace(read, [*store.record().files, *ALWAYS_WRITTEN])
     chosen = {f.name: getattr(args, f.name) for f in fields(Analysis)}
     settings = replace(Analysis(**chosen), n_cpus=_threads(args, len(found.table)))
     if args.dry_run:
@@ -108,7 +108,6 @@ def run_group(args: argparse.Namespace) -> int:
     del chosen["n_cpus"]
     summary |= {"synthetic": synthetic, "version": __version__, "settings": chosen}
     summary["left_out"] = left_out.to_dict("records")
-    store = Store(args.out, "group")
     with store.lock(), store.staging() as staged:
         _write(results, staged)
         if not settings.primary_only:
@@ -116,6 +115,7 @@ def run_group(args: argparse.Namespace) -> int:
             from bids_msresponse.reports.group import write_group_report
 
             write_group_report(results, found.table, settings, model, args.out, staged)
+        store.refuse_to_replace(read, files_under(staged))
         store.publish(staged, Record("done"), SUMMARY)
     say(summary["reason"] if model else f"Verdict: {summary['verdict']}. {summary['reason']}")
     say(f"Results are in {args.out / 'group'}.")

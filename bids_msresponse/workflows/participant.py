@@ -86,7 +86,9 @@ def run_participant(args: argparse.Namespace) -> int:
     if args.dry_run:
         return EXIT_INPUT if plan.problems else 0
 
-    describe(args.out, args.source, plan.jobs[0].provenance | {"output_space": args.output_space})
+    if plan.jobs:
+        made_with = plan.jobs[0].provenance | {"output_space": args.output_space}
+        describe(args.out, args.source, made_with)
     current = {job for job in plan.jobs if job.is_current()}
     for job in current:
         refresh_summary(job)
@@ -95,7 +97,7 @@ def run_participant(args: argparse.Namespace) -> int:
     if todo := [job for job in plan.jobs if job not in current]:
         results += _run(todo, args)
         remove_unused_atlases(args.out, todo[0].atlas.name if todo[0].atlas else DEFAULT_ATLAS)
-    failures = {name: why for result in results for name, why in result.failures.items()}
+    failures = plan.untimed | {name: why for r in results for name, why in r.failures.items()}
     failures |= dict.fromkeys(plan.without_scans, "It has no T1w or FLAIR scan.")
     for name, why in sorted(failures.items()):
         warn(f"failed: {name}: {why}")

@@ -9,16 +9,19 @@ import numpy as np
 import pandas as pd
 
 from bids_msresponse import __version__
-from bids_msresponse.cohort.clinical import clinical_table
 from bids_msresponse.errors import InputError, noting
 from bids_msresponse.io import atlases
 from bids_msresponse.io.dataset import VisitFiles, find_visits
+from bids_msresponse.io.folders import fingerprints_name
 from bids_msresponse.io.images import read_grid
 from bids_msresponse.io.names import list_participants, select_labels
 from bids_msresponse.io.spaces import AtlasFiles, template_files
 from bids_msresponse.io.store import Store, digest_of, file_digest
 from bids_msresponse.io.tractograms import read_tractogram
 from bids_msresponse.settings import DEFAULT_ATLAS, DEFAULT_SPACE, FORMAT_VERSION, Processing
+from bids_msresponse.workflows.timing import read_timing
+
+UNREADABLE = "Its timing and covariates cannot be read: see the problems above."
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,6 +76,8 @@ class Plan:
     problems: list[str] = field(default_factory=list)
     """These cost a visit, a patient or the timing; the rest can run."""
     without_scans: list[str] = field(default_factory=list)
+    untimed: dict[str, str] = field(default_factory=dict)
+    """What becomes of each patient whose timing cannot be read."""
 
 
 @cache
@@ -150,17 +155,18 @@ def make_plan(args: argparse.Namespace) -> Plan:
     for path in (path for visit in visits for path in visit.inputs):
         with noting(plan.problems):
             read_grid(path)
-    clinical = pd.DataFrame({"clock": np.nan, "years_from_treatment": np.nan}, range(len(visits)))
-    if visits:
-        with noting(plan.problems):
-            clinical = clinical_table(
-                args.source, {(v.participant, v.session): list(v.scans.values()) for v in visits}
-            )
+    timing = read_timing(args.source, visits)
+    plan.problems += timing.problems
     shared = args.source, args.out, args.work_dir, settings, atlas, _provenance(settings, atlas)
-    for _, rows in clinical.groupby(np.array([v.participant for v in visits]), sort=False):
+    for _, rows in timing.rows.groupby(np.array([v.participant for v in visits]), sort=False):
         rows = rows.sort_values("clock", kind="stable")
         own, dated = [visits[k] for k in rows.index], bool(rows["clock"].notna().all())
-        plan.jobs.append(
-            Job(*shared, own, dated, rows.drop(columns="clock").reset_index(drop=True))
-        )
+        job = Job(*shared, own, dated, rows.drop(columns="clock").reset_index(drop=True))
+        if job.participant not in timing.unreadable:
+            plan.jobs.append(job)
+        elif (args.out / fingerprints_name(job.participant)).exists():
+            plan.untimed[job.participant] = f"{UNREADABLE} Its earlier results are kept."
+        else:
+            plan.untimed[job.participant] = f"{UNREADABLE} It is measured without them."
+            plan.jobs.append(job)
     return plan

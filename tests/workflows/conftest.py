@@ -6,6 +6,7 @@ import pytest
 
 from bids_msresponse.simulate.dataset import Course, write_dataset
 from tests.helpers import run
+from tests.workflows.clinic import measure, write_scans
 
 REPORT_CONNECTIONS = """
 import sys
@@ -38,3 +39,18 @@ def copied(processed, tmp_path):
         shutil.copytree(folder, tmp_path / folder.name)
         for folder in (processed.scans, processed.out)
     ]
+
+
+@pytest.fixture(scope="session")
+def measured_clinic(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("clinic")
+    write_scans(folder / "scans")
+    result = measure(folder / "scans", folder / "out")
+    assert result.returncode == 0, result.stderr
+    return folder
+
+
+@pytest.fixture
+def clinic(measured_clinic, tmp_path):
+    """The dataset and the outputs of three patients with simulated measures, free to change."""
+    return [shutil.copytree(measured_clinic / name, tmp_path / name) for name in ("scans", "out")]
