@@ -8,7 +8,6 @@ from bids_msresponse.errors import InputError
 DEFAULT_ATLAS = "neuromorphometrics"
 DEFAULT_SPACE = "MNI152NLin2009aSym"
 FORMAT_VERSION = 1
-PROVENANCE = ("format_version", "atlas", "disconnection")  # Measures compare if these agree.
 PROTOCOLS = ("calibrated", "paper")
 PRIVATE = ".bids-msresponse"  # In the output folder: locks, records, work files and caches.
 

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from bids_msresponse import __version__
-from bids_msresponse.cohort import reading
+from bids_msresponse.cohort import schema
 from bids_msresponse.io import resources
 from bids_msresponse.options import build_parser
 
@@ -46,20 +46,47 @@ def options_page():
     return "\n".join(lines) + "\n"
 
 
+def _values(column):
+    if column.range:
+        return "{:g} to {:g} {}".format(*column.range, column.unit).strip()
+    return ", ".join(f"`{value}`" for value in column.vocabulary) or column.type
+
+
+def _code(words):
+    return ", ".join(f"`{word}`" for word in words)
+
+
 def columns_page():
     lines = [
         MADE,
         "# Columns of the cohort table",
         "",
-        _row("Column", "Meaning"),
-        _row("---", "---"),
+        "A value outside its column's range or vocabulary is refused. Letter case and punctuation",
+        "do not count in headers. [Inputs](inputs.md#tables) has the other rules.",
+        "",
+        _row("Column", "Meaning", "Values", "Of the", "Other headers"),
+        _row(*["---"] * 5),
+    ]
+    for column in schema.COLUMNS:
+        region = column.name.endswith("_")
+        meaning = column.description + " the region" * region
+        lines.append(
+            _row(
+                _code([column.name + "<region>" * region]),
+                meaning if column.shareable else f"{meaning}. Never in `cohort.tsv`",
+                _values(column),
+                column.level,
+                _code(column.synonyms),
+            )
+        )
+    lines += ["", "## Spellings", "", _row("Column", "Value", "Also"), _row(*["---"] * 3)]
+    lines += [
+        _row(_code([column.name]), _code([value]), _code(spellings))
+        for column in schema.COLUMNS
+        for value, spellings in {**column.vocabulary, "n/a": column.missing}.items()
+        if spellings
     ]
     lines += [
-        _row(f"`{name}`", meaning) for name, meaning in (reading.TEXT | reading.NUMBERS).items()
-    ]
-    lines += [
-        _row("`vol_<region>`", "Volume in ml"),
-        _row("`disc_<region>`", "Disconnection from 0 to 1; ventricles have none"),
         "",
         "## Regions of the default atlas",
         "",

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from bids_msresponse.cohort import reading
+from bids_msresponse.cohort import reading, schema
 from bids_msresponse.errors import InputError, noting
 from bids_msresponse.io.dates import day_numbers
 from bids_msresponse.io.names import with_prefix
@@ -14,7 +14,7 @@ from bids_msresponse.io.tables import read_table, tidy
 YEAR_DAYS = 365.25
 PER_PATIENT = ["site", "arm", "age", "sex", "disease_duration", "edss", "years_on_treatment"]
 PER_VISIT = ["years_from_treatment", "days_since_steroids"]
-SCANNER = ["scanner", "manufacturer", "field_strength", "contrast_agent"]
+SCANNER = schema.names(schema.SCANNER)
 DATES = ["treatment_start", "treatment_end"]
 
 Scans = dict[tuple[str, str | None], list[Path]]  # By participant and session.

@@ -1,91 +1,171 @@
 """Which visits enter the analysis, and why the others do not."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+
 import numpy as np
 import pandas as pd
 
-from bids_msresponse.cohort.measures import is_measure, is_volume, linearised
-from bids_msresponse.cohort.schema import PATIENT_KEY, VISIT_KEY
+from bids_msresponse.cohort.measures import is_measure
+from bids_msresponse.cohort.plausibility import outlying_volumes, zeros_for_missing
+from bids_msresponse.cohort.schema import PROVENANCE, VISIT_KEY
 from bids_msresponse.errors import InputError
-from bids_msresponse.settings import PROVENANCE, Analysis
 
-STEROID_DAYS = 30
-FAILED = ("fail", "failed", "excluded", "exclude", "reject", "rejected", "bad")
+STEROID_DAYS = 30  # Steroids shrink the brain for some weeks; trials wait this long to scan.
 NO_TIME = "no time from treatment"
 
-# MS takes about 1% a year and a new scanner moves volumes by a few; more is a failed measurement.
-WILD_STEP, WILD_PER_YEAR = 0.10, 0.02
+
+class LeftOut(StrEnum):
+    """Why a visit or a patient is not analysed: the `cause` column of the left-out table."""
+
+    QUALITY = "quality"
+    EXCLUDED = "excluded"
+    NOT_PROCESSED = "not_processed"
+    STALE = "stale"
+    NO_MEASURES = "no_measures"
+    NO_TIME = "no_time"
+    NO_ARM = "no_arm"
+    AFTER_TREATMENT = "after_treatment"
+    STEROIDS = "steroids"
+    WINDOW = "outside_window"
+    ZERO_FOR_MISSING = "zero_for_missing"
+    IMPLAUSIBLE = "implausible"
+    NO_SLOPE = "no_slope"
+    NO_SCORE = "no_score"
 
 
-def _wild(table: pd.DataFrame) -> np.ndarray:
-    """Visits whose volumes are implausibly far from most of the same patient's other visits."""
-    columns = [c for c in table.columns if is_volume(c) or c in (*PATIENT_KEY, "icv_ml")]
-    volumes = linearised(table[columns]).values
-    years = table["years_from_treatment"].to_numpy(float)
-    rows = table[PATIENT_KEY].assign(row=np.arange(len(table)))
-    pairs = rows.merge(rows, on=PATIENT_KEY).query("row_x < row_y")
-    compared, disputed = np.zeros((2, len(table)))
-    for chunk in np.array_split(pairs[["row_x", "row_y"]].to_numpy(), len(pairs) // 20_000 + 1):
-        a, b = chunk.T
-        gap = np.abs(volumes[a] - volumes[b])
-        shared = np.isfinite(gap).sum(axis=1)
-        allowed = WILD_STEP + WILD_PER_YEAR * np.abs(years[a] - years[b])
-        far = (gap > allowed[:, None]).sum(axis=1) > shared / 2
-        for end in (a, b):
-            np.add.at(compared, end, shared > 0)
-            np.add.at(disputed, end, far)
-    return disputed > compared / 2
+@dataclass(frozen=True, eq=False)
+class Rule:
+    """One reason to leave visits out."""
+
+    cause: LeftOut
+    applies: pd.Series
+    """True for each visit that goes."""
+    reason: str | pd.Series
+    """In words, for all of them or for each."""
 
 
-def _reasons_to_leave_out(
-    table: pd.DataFrame, window: tuple[float, float] | None, two_arm: bool
-) -> pd.Series:
-    """For each visit, the first reason that applies, or an empty text."""
-    years = table["years_from_treatment"]
-    optional = table.reindex(columns=["years_on_treatment", "days_since_steroids"])
-    text = table.reindex(columns=["qc_status", "qc_reason", "arm"]).astype("string").fillna("")
-    before, after = np.abs(window or (np.inf, np.inf))
-    rules = [
-        (text["qc_status"].str.casefold().isin(FAILED), "quality: " + text["qc_reason"]),
-        (table[[c for c in table.columns if is_measure(c)]].isna().all(axis=1), "no measures"),
-        (years.isna(), NO_TIME),
-        (two_arm & (text["arm"] == ""), "no arm"),
-        (years > optional["years_on_treatment"], "after treatment stopped"),
-        (
-            optional["days_since_steroids"].between(0, STEROID_DAYS),
+@dataclass(frozen=True, eq=False)
+class Admission:
+    """Who is in and who is not. Each table keeps the index of the one that was given."""
+
+    analysed: pd.DataFrame
+    """The visits to analyse."""
+    cohort: pd.DataFrame
+    """Those, and the sound visits that only lack a time: the rows of `cohort.tsv`."""
+    left_out: pd.DataFrame
+    """`site`, `participant_id`, `session_id`, `reason` in words, and `cause`, a `LeftOut`."""
+
+
+def admit_visits(table: pd.DataFrame, years: pd.Series, rules: Sequence[Rule] = ()) -> Admission:
+    """Apply the rules that need no start of treatment, and any `rules` of the design's own.
+
+    A visit goes if it failed quality control, was excluded, has no measure or no time, or follows
+    steroids. The rest are then compared with the same patient's other visits. Each visit that goes
+    is listed once, with the first cause that applies.
+
+    Parameters
+    ----------
+    table
+        A cohort table, in any order.
+    years
+        Each visit's time in years, from any origin that a patient's visits share; NaN if unknown.
+    rules
+        Further reasons to leave visits out.
+    """
+    said = table.reindex(columns=["qc_status", "qc_reason"]).astype("string").fillna("")
+    why = ("quality: " + said["qc_reason"]).str.rstrip(": ")
+    steroids = table.reindex(columns=["days_since_steroids"])["days_since_steroids"]
+    verdicts = pd.DataFrame({"reason": "", "cause": ""}, table.index)
+
+    def apply(rule: Rule) -> None:
+        goes = rule.applies.reindex(table.index, fill_value=False).to_numpy(bool)
+        goes = goes & (verdicts["cause"] == "")
+        verdicts["reason"] = verdicts["reason"].mask(goes, rule.reason)
+        verdicts["cause"] = verdicts["cause"].mask(goes, rule.cause.value)
+
+    measures = table[[name for name in table.columns if is_measure(name)]]
+    # A first visit has no new lesions to count, yet it starts the interval of the second.
+    only_new = len(measures.columns) and measures.columns.str.startswith("new_").all()
+    for rule in (
+        Rule(LeftOut.QUALITY, said["qc_status"] == "fail", why),
+        Rule(
+            LeftOut.EXCLUDED,
+            said["qc_status"] == "excluded",
+            said["qc_reason"].replace("", "excluded"),
+        ),
+        Rule(LeftOut.NO_MEASURES, measures.isna().all(axis=1) & (not only_new), "no measures"),
+        Rule(LeftOut.NO_TIME, years.isna(), NO_TIME),
+        *rules,
+        Rule(
+            LeftOut.STEROIDS,
+            steroids.between(0, STEROID_DAYS),
             f"within {STEROID_DAYS} days of steroids",
         ),
-        (~years.between(-before, after), "outside --window"),
-    ]
-    reason = pd.Series("", index=table.index)
-    for applies, why in reversed(rules):
-        reason = reason.mask(applies.to_numpy(bool), why)
-    kept = table[reason == ""]
-    reason[kept.index[_wild(kept)]] = "volumes implausibly far from the patient's other visits"
-    return reason.str.rstrip(": ")
+    ):
+        apply(rule)
+    for cause, find, reason in (
+        (
+            LeftOut.ZERO_FOR_MISSING,
+            zeros_for_missing,
+            "zeros that the patient's other visits contradict: write n/a for what was not measured",
+        ),
+        (
+            LeftOut.IMPLAUSIBLE,
+            outlying_volumes,
+            "volumes implausibly far from the patient's other visits",
+        ),
+    ):
+        kept = verdicts["cause"] == ""
+        apply(Rule(cause, find(table[kept], years[kept]), reason))
+    kept = verdicts["cause"] == ""
+    return Admission(
+        analysed=table[kept],
+        cohort=table[kept | (verdicts["cause"] == LeftOut.NO_TIME)],
+        left_out=table[VISIT_KEY].join(verdicts)[~kept],
+    )
+
+
+def admit(
+    table: pd.DataFrame, window: tuple[float, float] | None = None, two_arm: bool = False
+) -> Admission:
+    """Apply every rule of a design in which each patient has one start of treatment.
+
+    Parameters
+    ----------
+    table
+        A cohort table, in any order.
+    window
+        The earliest and the latest time to keep, in years from treatment, negative before it.
+    two_arm
+        Whether a patient needs an arm.
+    """
+    years = table["years_from_treatment"]
+    optional = table.reindex(columns=["arm", "years_on_treatment"])
+    stopped = years > optional["years_on_treatment"]
+    rules = (
+        Rule(LeftOut.NO_ARM, optional["arm"].isna() & two_arm, "no arm"),
+        Rule(LeftOut.AFTER_TREATMENT, stopped, "after treatment stopped"),
+        Rule(LeftOut.WINDOW, ~years.between(*window or (-np.inf, np.inf)), "outside --window"),
+    )
+    return admit_visits(table, years, rules)
 
 
 def provenance(table: pd.DataFrame) -> dict[str, str]:
-    """How the measures were made, which has to be one way for the whole table."""
+    """How the measures were made, by column of `PROVENANCE`. A table that mixes ways is refused."""
     found = {}
     for column in table.columns.intersection(PROVENANCE):
-        values = table[column].fillna("none").unique()
-        if len(values) > 1:
-            examples = table.groupby(table[column].fillna("none")).first()
-            names = "; ".join(
-                f"{v} for {e.participant_id} at {e.site}" for v, e in examples.iterrows()
+        stated = table[column].fillna("none")
+        examples = table.loc[~stated.duplicated(), VISIT_KEY].assign(value=stated)
+        if len(examples) > 1:
+            ways = "; ".join(
+                f"{e.value} for {e.participant_id} at {e.site}" for e in examples.itertuples()
             )
             raise InputError(
-                f"These visits are not comparable: {column} is {names}. "
+                f"These visits are not comparable: {column} is {ways}. "
                 "Process all patients with the same settings and version."
             )
         if table[column].notna().any():
-            found[column] = str(values[0])
+            found[column] = str(stated.iloc[0])
     return found
-
-
-def admit(table: pd.DataFrame, settings: Analysis, two_arm: bool) -> tuple[pd.DataFrame, dict]:
-    """The visits to analyse, and the tables that say who is in and who is not."""
-    reason = _reasons_to_leave_out(table, settings.window, two_arm)
-    left_out = table.loc[reason != "", VISIT_KEY].assign(reason=reason[reason != ""])
-    tables = {"cohort": table[reason.isin(["", NO_TIME])], "left_out": left_out}
-    return table[reason == ""], tables

@@ -5,9 +5,8 @@ import pandas as pd
 
 from bids_msresponse.cohort.measures import is_measure
 from bids_msresponse.cohort.reading import LABELS
-from bids_msresponse.cohort.schema import VISIT_KEY
+from bids_msresponse.cohort.schema import PROVENANCE, VISIT_KEY
 from bids_msresponse.errors import InputError
-from bids_msresponse.settings import PROVENANCE
 
 
 def _refuse_repeats(pooled: pd.DataFrame) -> None:

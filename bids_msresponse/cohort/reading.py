@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from bids_msresponse.cohort import schema
 from bids_msresponse.cohort.measures import is_measure
 from bids_msresponse.cohort.schema import PATIENT_KEY, VISIT_KEY
 from bids_msresponse.errors import InputError
@@ -14,46 +15,9 @@ from bids_msresponse.settings import FORMAT_VERSION
 
 DEFAULT_SITE = "unnamed"  # Counts as no site, or two such tables would pool as one hospital.
 LABELS = ["participant_id", "session_id"]
-TEXT = {
-    "participant_id": "The patient's label",
-    "session_id": "The visit's label",
-    "site": "The hospital or study site",
-    "arm": "The trial arm",
-    "sex": "F, M or O",
-    "scanner": "A label for the scanner; never its serial number",
-    "manufacturer": "The scanner's maker",
-    "contrast_agent": "Whether the T1w had a contrast agent: yes or no",
-    "lesion_source": "Who drew the lesions: the network, or the user",
-    "qc_status": "pass, or fail for a visit that is not analysed",
-    "qc_reason": "Why the visit failed",
-    "format_version": "The version of this table's format and of the measures' definitions",
-    "atlas": "The atlas that the regions come from",
-    "disconnection": "The disconnection rule, with a digest of the user's tractograms",
-}
+TEXT = {c.name: c.description for c in schema.COLUMNS if c.type in ("text", "category")}
 NUMBERS = {
-    "years_from_treatment": "Years since treatment or randomisation started; negative before",
-    "years_on_treatment": "How many years the treatment lasted",
-    "days_since_steroids": "Days since the last course of steroids",
-    "age": "Years, at the start of treatment",
-    "disease_duration": "Years, at the start of treatment",
-    "edss": "Expanded Disability Status Scale, at the start of treatment",
-    "field_strength": "Tesla",
-    "t1w_voxel_mm3": "The T1w's voxel volume",
-    "t1w_slice_mm": "The distance between the T1w's slices",
-    "flair_voxel_mm3": "The FLAIR's voxel volume",
-    "flair_slice_mm": "The distance between the FLAIR's slices",
-    "qc_template_match": "Correlation of the scan's deep detail with the template's",
-    "qc_flair_match": "Share of the FLAIR's variance that the aligned T1w explains",
-    "qc_coverage": "Share of the brain inside the scan",
-    "qc_contrast": "White matter less ventricle intensity, where typical brain is 1",
-    "qc_visit_match": "Share of variance shared with another of the patient's visits",
-    "qc_change_mismatch": "Residual after registration to the other visits, over the contrast",
-    "qc_atlas_overlap": "Soft Dice of the patient's tissue with the registered atlas",
-    "qc_brain_fraction": "Brain volume over intracranial volume",
-    "icv_ml": "Intracranial volume; one value per patient",
-    "brain_ml": "Brain tissue, without the ventricles",
-    "lesion_ml": "Lesion volume",
-    "lesion_count": "Number of separate lesions",
+    c.name: c.description for c in schema.COLUMNS if c.type == "number" and c.name[-1] != "_"
 }
 MAKERS = {
     "siemens": "Siemens",
@@ -69,14 +33,6 @@ LIKE_A_DATE = r"(?:19|20)\d\d\D?[01]\d\D?[0-3]\d|[0-3]\d\D?[0-3]\d\D?(?:19|20)\d
 
 def is_number(column: str) -> bool:
     return column in NUMBERS or is_measure(column)
-
-
-def column_dictionary(columns: list[str]) -> dict[str, dict[str, str]]:
-    kinds = {"vol": "Volume in ml of", "disc": "Disconnection, from 0 to 1, of"}
-    regional = {
-        c: f"{kinds[k]} {r}" for c in columns for k, _, r in [c.partition("_")] if k in kinds
-    }
-    return {column: {"Description": (TEXT | NUMBERS | regional)[column]} for column in columns}
 
 
 def pseudonym(identifier: str) -> str:
@@ -103,6 +59,7 @@ def _one_spelling(table: pd.DataFrame) -> pd.DataFrame:
         ),
         "arm": lambda s: None if s == "NA" else s,
         "manufacturer": _maker,
+        "qc_status": lambda s: re.sub("^(fail|bad|reject).*", "fail", s.casefold()),
         "field_strength": _nominal_tesla,
         "contrast_agent": lambda s: (
             None if s == "NA" else "no" if s.casefold() in NO_AGENT else "yes"

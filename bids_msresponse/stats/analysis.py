@@ -185,7 +185,9 @@ def _prepare(table: pd.DataFrame, settings: Analysis) -> tuple[Study | None, Res
     """The study if it can be answered, and the results that stand either way."""
     table = in_order(table)
     treated = treated_arm(table, settings.control_arm)
-    kept, tables = admit(table, settings, treated is not None)
+    window = settings.window and (-abs(settings.window[0]), abs(settings.window[1]))
+    admitted = admit(table, window, treated is not None)
+    kept, tables = admitted.analysed, {"cohort": admitted.cohort, "left_out": admitted.left_out}
     summary: dict[str, Any] = {
         "format_version": FORMAT_VERSION,
         "protocol": settings.protocol,
@@ -246,7 +248,9 @@ def size_trial(table: pd.DataFrame, settings: Analysis) -> tuple[pd.DataFrame, p
 
 def score(table: pd.DataFrame, model: Model, settings: Analysis) -> Results:
     """New patients under a saved model. Nothing is learned from them."""
-    kept, tables = admit(in_order(table), settings, two_arm=False)
+    window = settings.window and (-abs(settings.window[0]), abs(settings.window[1]))
+    admitted = admit(in_order(table), window)
+    kept, tables = admitted.analysed, {"cohort": admitted.cohort, "left_out": admitted.left_out}
     for column, value in provenance(kept).items():
         if model.provenance.get(column, value) != value:
             raise InputError(

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from bids_msresponse.cohort import reading
+from bids_msresponse.cohort import reading, schema
 from bids_msresponse.io.files import write_json, write_text
 from bids_msresponse.io.folders import fingerprints_name, is_synthetic
 from bids_msresponse.io.tables import write_table
@@ -22,14 +22,14 @@ def _findings(job: Job, root: Path) -> Path:
 def _write(job: Job, root: Path) -> None:
     rows, views = json.loads(_findings(job, root).read_bytes())
     table = pd.DataFrame(rows).join(job.clinical.dropna(axis=1, how="all"))
-    known = [c for c in reading.TEXT | reading.NUMBERS if c in table or c == "years_from_treatment"]
-    table = table.reindex(columns=[*known, *table.columns.difference(known, sort=False)])
+    columns = schema.in_schema_order(table.columns.union(["years_from_treatment"], sort=False))
+    table = table.reindex(columns=columns).drop(columns="acq_time", errors="ignore")
     table = table.astype(dict.fromkeys(filter(reading.is_number, table.columns), float)).round(6)
     visits = [VisitView(**view) for view in views]
     page = participant_page(job.participant, visits, table, is_synthetic(job.dataset))
     path = root / fingerprints_name(job.participant)
     write_text(page, root / f"{job.participant}.html")
-    write_json(reading.column_dictionary(list(table.columns)), path.with_suffix(".json"))
+    write_json(schema.dictionary(table.columns), path.with_suffix(".json"))
     write_table(table, path)
 
 
