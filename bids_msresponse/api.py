@@ -7,18 +7,20 @@ from typing import Any
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
-from bids_msresponse import limits
 from bids_msresponse.cohort import pooling, reading
 from bids_msresponse.errors import InputError
-from bids_msresponse.settings import Analysis
+from bids_msresponse.request import GroupRequest
+from bids_msresponse.settings import Window
 from bids_msresponse.stats import analysis, model_file
 from bids_msresponse.stats.analysis import Results
 from bids_msresponse.stats.scoring import Model
+from bids_msresponse.workflows import group
 
 __all__ = [
     "InputError",
     "Model",
     "Results",
+    "Window",
     "analyse",
     "load_model",
     "pool",
@@ -29,9 +31,10 @@ __all__ = [
 ]
 
 
-def _analysis(settings: dict[str, Any]) -> Analysis:
-    settings.setdefault("n_cpus", limits.allowed_cpus())
-    return Analysis(**settings)
+def _request(table: pd.DataFrame, settings: dict[str, Any]) -> GroupRequest:
+    if not isinstance(table, pd.DataFrame):
+        raise InputError(f"table is {table!r:.60}, not a DataFrame. Read it with read_cohort.")
+    return GroupRequest.of(settings, source=table)
 
 
 def read_cohort(path: str | Path, site: str = reading.DEFAULT_SITE) -> pd.DataFrame:
@@ -46,24 +49,61 @@ def pool(tables: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
 
 @threadpool_limits.wrap(1)
 def analyse(table: pd.DataFrame, **settings: Any) -> Results:
-    """The verdict, tables and model. `settings` are the group level's flags, as `primary_only`."""
-    return analysis.analyse(reading.from_frame(table), _analysis(settings))
+    """Test whether the treatment works. Nothing is written.
+
+    Parameters
+    ----------
+    table
+        A cohort table: a row per visit, with the columns on the manual's page of that name.
+    **settings
+        The group level's flags, with underscores, as ``primary_only=True`` or ``window=(1, 2)``.
+        `exclude` and each of `pool` may be a path or a DataFrame.
+
+    Returns
+    -------
+    Results
+        The `summary`, the `tables` by name, and the `model`, which is None without a verdict.
+
+    Raises
+    ------
+    InputError
+        If the table cannot be used, or a setting is unknown, ill-typed or out of range.
+    """
+    request = _request(table, settings)
+    model = load_model(request.model) if request.model else None
+    found, chosen = group.prepare(request)
+    return group.answer(found.table, chosen, model, request.dry_run)
 
 
 @threadpool_limits.wrap(1)
 def size_trial(table: pd.DataFrame, **settings: Any) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Power against patients, and the patients needed for 80% and 90% power."""
-    return analysis.size_trial(reading.from_frame(table), _analysis(settings))
+    """Simulate trials of the effect in a cohort. `table` and `settings` are as in `analyse`.
+
+    Returns
+    -------
+    power, needed : DataFrame
+        Power against the number of patients, and the patients needed for 80% and 90% power.
+    """
+    found, chosen = group.prepare(_request(table, settings))
+    return analysis.size_trial(found.table, chosen)
 
 
-def score(table: pd.DataFrame, model: Model) -> pd.DataFrame:
-    """One row per patient and period, as in `scores.tsv`."""
-    return analysis.score(reading.from_frame(table), model, Analysis()).tables["scores"]
+def score(table: pd.DataFrame, model: Model, **settings: Any) -> pd.DataFrame:
+    """Score patients with a trained model: a row per patient and period, as in `scores.tsv`.
+
+    `table` and `settings` are as in `analyse`; those that choose visits apply.
+    """
+    if not isinstance(model, Model):
+        raise InputError(f"model is {model!r:.60}, not a model. Read it with load_model.")
+    found, chosen = group.prepare(_request(table, settings))
+    return analysis.score(found.table, model, chosen).tables["scores"]
 
 
 def save_model(model: Model, path: str | Path) -> None:
+    """Write a model as JSON, in the format of `group/model.json`."""
     model_file.write_model(model, Path(path))
 
 
 def load_model(path: str | Path) -> Model:
+    """Read a model that `save_model` or the group level wrote."""
     return model_file.read_model(Path(path))

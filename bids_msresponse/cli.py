@@ -1,8 +1,8 @@
 """Parse the command line, run a level, and turn errors into messages and exit codes."""
 
-import os
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 
 from bids_msresponse import limits
 from bids_msresponse.errors import (
@@ -12,40 +12,41 @@ from bids_msresponse.errors import (
     SYSTEM_REMEDY,
     InputError,
 )
-from bids_msresponse.options import build_parser, misplaced_flags
+from bids_msresponse.options import parse_request
+from bids_msresponse.request import GroupRequest, ParticipantRequest
+
+
+def _run(request: ParticipantRequest | GroupRequest) -> int:
+    source, out = request.source, request.out
+    assert isinstance(source, Path) and out  # Only the API gives a table, or no folder.
+    # Only an output folder that the level will accept may hold caches.
+    in_source = out.is_relative_to(source) and not out.is_relative_to(source / "derivatives")
+    limits.confine_libraries(None if request.dry_run or in_source else out)
+    limits.confine_numba(request.n_cpus)
+    if not source.exists():
+        raise InputError(f"{source} does not exist. Check the path, and a container's mounts.")
+    # The levels are imported only now, because libraries read their limits when they load.
+    if isinstance(request, ParticipantRequest):
+        from bids_msresponse.workflows.participant import run_participant
+
+        return run_participant(request)
+    from bids_msresponse.workflows.group import run_group
+
+    return run_group(request, out)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = build_parser()
-    args = parser.parse_args(argv)
-    if misplaced := misplaced_flags(parser, args):
-        parser.error(f"{', '.join(misplaced)} does not apply to the {args.level} level")
-    # Only an output folder that the level will accept may hold caches.
-    in_source = args.out.is_relative_to(args.source) and not args.out.is_relative_to(
-        args.source / "derivatives"
-    )
-    limits.confine_libraries(None if args.dry_run or in_source else args.out)
-    args.n_cpus = args.n_cpus or limits.allowed_cpus()
-    if "numba" not in sys.modules:  # It raises if this changes once its threads run.
-        os.environ.setdefault("NUMBA_NUM_THREADS", str(args.n_cpus))
-    args.mem_mb = args.mem_mb or limits.allowed_memory_mb()
+    """Run a command line, by default this process's, and return its exit status."""
+    request = None
     try:
-        if not args.source.exists():
-            raise InputError(
-                f"{args.source} does not exist. Check the path, and a container's mounts."
-            )
-        if args.level == "participant":
-            from bids_msresponse.workflows.participant import run_participant
-
-            return run_participant(args)
-        from bids_msresponse.workflows.group import run_group
-
-        return run_group(args)
+        limits.confine_threads()  # Counting the cores, for the request, already loads NumPy.
+        request = parse_request(argv)
+        return _run(request)
     except KeyboardInterrupt:
         print("Interrupted. The same command resumes.", file=sys.stderr)
         return EXIT_INTERRUPTED
     except (InputError, OSError) as error:
-        if args.verbose:
+        if request and request.verbose:
             raise
         if isinstance(error, InputError):
             print(f"error: {error}", file=sys.stderr)

@@ -1,6 +1,7 @@
 """What the machine, container or job allows, and keeping libraries within it."""
 
 import os
+import sys
 import tempfile
 from pathlib import Path
 
@@ -17,12 +18,14 @@ THREAD_VARIABLES = (
 
 
 def allowed_cpus() -> int:
+    """The cores that the machine, the container and the SLURM job all allow."""
     from joblib import cpu_count  # Honours affinity and cgroup quotas.
 
     return min(cpu_count(), int(os.environ.get("SLURM_CPUS_PER_TASK", cpu_count())))
 
 
 def allowed_memory_mb() -> int:
+    """The memory, in MB, that the machine, the container and the SLURM job all allow."""
     import psutil
 
     limits = [psutil.virtual_memory().total >> 20]
@@ -33,10 +36,24 @@ def allowed_memory_mb() -> int:
     return min(filter(None, limits))
 
 
-def confine_libraries(out: Path | None) -> None:
-    """Before they are imported: one thread each, no phoning home, and writable caches."""
-    os.environ.update(dict.fromkeys((*THREAD_VARIABLES, "NIPYPE_NO_ET", "NO_ET"), "1"))
+def confine_threads() -> None:
+    """Before they are imported: one thread for each library, so that results repeat exactly."""
+    os.environ.update(dict.fromkeys(THREAD_VARIABLES, "1"))
     os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+
+
+def confine_numba(threads: int) -> None:
+    """Before it is imported: no larger a pool of threads than the run may use."""
+    if "numba" not in sys.modules:  # It raises if this changes once its threads run.
+        os.environ.setdefault("NUMBA_NUM_THREADS", str(threads))
+
+
+def confine_libraries(out: Path | None) -> None:
+    """Before they are imported: one thread each, and caches that can be written.
+
+    Without a writable home, the caches go under the output folder `out`, or to a temporary folder.
+    """
+    confine_threads()
     if os.access(os.path.expanduser("~"), os.W_OK):  # noqa: PTH111 (a user may have no home at all)
         return
     holder = out and next(filter(Path.exists, (out, *out.parents)))

@@ -1,9 +1,11 @@
-"""The choices that a run is made with. Imports nothing heavy, so `--help` stays quick."""
+"""The choices that decide a run's results. Imports nothing heavy, so `--help` stays quick."""
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from bids_msresponse.errors import InputError
+from bids_msresponse.flags import Settings, WithPlusSign, flag
 
 DEFAULT_ATLAS = "neuromorphometrics"
 DEFAULT_SPACE = "MNI152NLin2009aSym"
@@ -12,48 +14,128 @@ PROTOCOLS = ("calibrated", "paper")
 PRIVATE = ".bids-msresponse"  # In the output folder: locks, records, work files and caches.
 
 
-@dataclass(frozen=True)
-class Analysis:
-    """Settings of the group level; the manual's options page describes each."""
+class Window(NamedTuple):
+    """The span of visits to keep, in years from the start of treatment; negative is before it."""
 
-    protocol: str = "calibrated"
-    primary_only: bool = False
-    splits: int = 500
-    flips: int = 199
-    alpha: float | None = None
-    null_repeats: int = 1
-    window: tuple[float, float] | None = None
-    control_arm: str | None = None
-    effect_fraction: float = 1.0
-    trial_visits: tuple[float, ...] | None = None
-    seed: int = 0
-    n_cpus: int = 1
+    earliest: float
+    latest: float
 
-    def __post_init__(self) -> None:
-        if self.protocol not in PROTOCOLS:
-            raise InputError(f"protocol is '{self.protocol}'. Choose one of {PROTOCOLS}.")
-        if (
-            min(self.splits, self.flips, self.effect_fraction) <= 0
-            or not 0 < self.verdict_alpha < 1
-        ):
+    @classmethod
+    def of(cls, years: tuple[float, float]) -> "Window":
+        """From `--window PRE POST`, the years kept before and after the start.
+
+        A number with a sign is a time from the start, so `1 1` and `-1 1` are both -1 to +1, and
+        `+0.5 2` starts half a year into treatment. `2 -1` mixes the two readings, and is refused.
+        """
+        pre, post = years
+        earliest = float(pre) if isinstance(pre, WithPlusSign) else -abs(pre) + 0.0
+        if earliest > post or pre > 0 > post:
             raise InputError(
-                "splits, flips and effect_fraction must be positive, and alpha below 1."
+                f"window {pre:g} {post:g} ends before it starts. Give the years before and after "
+                "the start, as 1 2, or both times with their signs, as -3 -1 or +0.5 +2."
             )
+        return cls(earliest, float(post))
+
+    def __str__(self) -> str:
+        return f"{self.earliest:+g} to {self.latest:+g} years from the start of treatment"
+
+
+@dataclass(frozen=True)
+class Analysis(Settings):
+    """Settings of the group level that the statistics receive."""
+
+    protocol: str = flag(
+        str,
+        "calibrated (default), or the analysis of Kanber et al. 2019",
+        default="calibrated",
+        choices=PROTOCOLS,
+    )
+    primary_only: bool = flag(
+        bool, "only the verdict, the primary model and their tables", default=False
+    )
+    splits: int = flag(int, "train/test splits (default {default})", default=500, low=1, high=1e5)
+    flips: int = flag(
+        int,
+        "no-effect refits behind each model's p-value (default {default})",
+        default=199,
+        low=1,
+        high=1e5,
+    )
+    alpha: float | None = flag(
+        float,
+        "significance level (default 0.05, and 0.01 in simulated trials)",
+        low=0.001,
+        high=0.5,
+    )
+    null_repeats: int = flag(
+        int, "no-effect repeats of the paper's whole search (default {default})", default=1, low=0
+    )
+    window: Window | None = flag(
+        float,
+        "years kept before and after the start, as 1 2; with signs, the span, as -3 -1 or +0.5 +2",
+        metavar=("PRE", "POST"),
+        count=2,
+        record=Window,
+    )
+    control_arm: str | None = flag(str, "the control arm's name, unless it is control or placebo")
+    effect_fraction: float = flag(
+        float,
+        "size trials for this share of the observed effect (default {default:g})",
+        default=1.0,
+        low=0.01,
+        high=10,
+    )
+    trial_visits: tuple[float, ...] | None = flag(
+        float,
+        "size trials for these visit times (default: the cohort's own)",
+        metavar="YEARS",
+        count="+",
+        low=-50,
+        high=50,
+    )
+    seed: int = flag(
+        int,
+        "the same seed gives the same tables, whatever --n-cpus is (default {default})",
+        default=0,
+        low=0,
+        both_levels=True,
+    )
+    n_cpus: int = 1
+    """The threads that the request's cores and memory allow."""
 
     @property
     def verdict_alpha(self) -> float:
+        """The significance level of the verdict."""
         return self.alpha or 0.05
 
     @property
     def trial_alpha(self) -> float:
+        """The significance level of simulated trials, by default that of Kanber et al. 2019."""
         return self.alpha or 0.01
 
 
 @dataclass(frozen=True)
-class Processing:
+class Processing(Settings):
     """Settings of the participant level that decide what its outputs hold."""
 
-    atlas: str = DEFAULT_ATLAS
-    tractograms: tuple[Path, ...] = ()
-    disconnection: str = "share"
-    output_space: str = DEFAULT_SPACE
+    atlas: str = flag(
+        str,
+        "{default} (default), a TemplateFlow atlas, or a label image with its TSV",
+        default=DEFAULT_ATLAS,
+        metavar="NAME|FILE",
+    )
+    tractogram: tuple[Path, ...] = flag(
+        Path,
+        ".tck or .trk files in the default template's space; several are averaged",
+        default=(),
+        count="+",
+    )
+    disconnection: str = flag(
+        str,
+        "the share of streamlines cut (default), or whether any is",
+        default="share",
+        choices=("share", "any"),
+    )
+    output_space: str = flag(
+        str, "a TemplateFlow template (default {default}, built in)", default=DEFAULT_SPACE
+    )

@@ -13,7 +13,7 @@ from bids_msresponse.errors import InputError
 from bids_msresponse.io.folders import fingerprints_name, is_output, linked_dataset
 from bids_msresponse.io.names import list_participants, with_prefix
 from bids_msresponse.io.store import Store
-from bids_msresponse.io.tables import read_table
+from bids_msresponse.io.tables import read_table, tidy
 
 NOT_PROCESSED = "not processed, or its processing broke down: run the participant level"
 STALE = "its scans changed after processing: run the participant level again"
@@ -86,17 +86,21 @@ def _from_dataset(dataset: Path, out: Path, site: str, table: pd.DataFrame) -> G
     return Gathered(table, missing)
 
 
-def gather(source: Path, out: Path, site: str = reading.DEFAULT_SITE) -> Gathered:
+def gather(
+    source: Path | pd.DataFrame, out: Path | None, site: str = reading.DEFAULT_SITE
+) -> Gathered:
     """`out` holds a BIDS dataset's participant outputs. `site` is for rows that name none."""
+    none = pd.DataFrame(columns=["participant_id", "session_id", "reason"])
+    if isinstance(source, pd.DataFrame):
+        return Gathered(reading.from_frame(source, site=site), none)
     if not source.exists():
         raise InputError(f"{source} does not exist. Check the path.")
     if is_dataset(source):
-        if (table := _fingerprints(out, list_participants(source))) is None:
+        if out is None or (table := _fingerprints(out, list_participants(source))) is None:
             raise InputError(
                 f"{out} has no participant outputs for {source}. Run the participant level first."
             )
         return _from_dataset(source, out, site, table)
-    none = pd.DataFrame(columns=["participant_id", "session_id", "reason"])
     if not source.is_dir():
         return Gathered(reading.read_cohort(source, site), none, [source])
     table = _fingerprints(source, list_participants(source))
@@ -135,9 +139,12 @@ def site_names(sources: list[Path]) -> list[str]:
     return [f"site{number + 1}" for number in range(len(sources))]
 
 
-def with_exclusions(table: pd.DataFrame, path: Path) -> pd.DataFrame:
+def with_exclusions(table: pd.DataFrame, given: Path | pd.DataFrame) -> pd.DataFrame:
     """The table with the visits that `path` lists marked as failed. No session means all."""
-    listed = read_table(path, "participant_id", lambda _: False)
+    if isinstance(given, Path):
+        path, listed = given, read_table(given, "participant_id", lambda _: False)
+    else:
+        path, listed = Path("exclude"), tidy(given, "exclude", "participant_id", lambda _: False)
     listed = listed.reindex(columns=["participant_id", "session_id", "site", "reason"])
     marked = table.reindex(
         columns=table.columns.union(["qc_status", "qc_reason"], sort=False)

@@ -185,8 +185,7 @@ def _prepare(table: pd.DataFrame, settings: Analysis) -> tuple[Study | None, Res
     """The study if it can be answered, and the results that stand either way."""
     table = in_order(table)
     treated = treated_arm(table, settings.control_arm)
-    window = settings.window and (-abs(settings.window[0]), abs(settings.window[1]))
-    admitted = admit(table, window, treated is not None)
+    admitted = admit(table, settings.window, treated is not None)
     kept, tables = admitted.analysed, {"cohort": admitted.cohort, "left_out": admitted.left_out}
     summary: dict[str, Any] = {
         "format_version": FORMAT_VERSION,
@@ -248,8 +247,7 @@ def size_trial(table: pd.DataFrame, settings: Analysis) -> tuple[pd.DataFrame, p
 
 def score(table: pd.DataFrame, model: Model, settings: Analysis) -> Results:
     """New patients under a saved model. Nothing is learned from them."""
-    window = settings.window and (-abs(settings.window[0]), abs(settings.window[1]))
-    admitted = admit(in_order(table), window)
+    admitted = admit(in_order(table), settings.window)
     kept, tables = admitted.analysed, {"cohort": admitted.cohort, "left_out": admitted.left_out}
     for column, value in provenance(kept).items():
         if model.provenance.get(column, value) != value:

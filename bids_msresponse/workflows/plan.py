@@ -1,6 +1,5 @@
 """Turning the participant level's arguments into one job per patient, with every problem found."""
 
-import argparse
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -18,6 +17,7 @@ from bids_msresponse.io.names import list_participants, select_labels
 from bids_msresponse.io.spaces import AtlasFiles, template_files
 from bids_msresponse.io.store import Store, digest_of, file_digest
 from bids_msresponse.io.tractograms import read_tractogram
+from bids_msresponse.request import ParticipantRequest
 from bids_msresponse.settings import DEFAULT_ATLAS, DEFAULT_SPACE, FORMAT_VERSION, Processing
 from bids_msresponse.workflows.timing import read_timing
 
@@ -97,74 +97,85 @@ def _provenance(settings: Processing, atlas: AtlasFiles | None) -> dict[str, str
     return {
         "format_version": str(FORMAT_VERSION),
         "atlas": atlas.name + tag([atlas.image, atlas.table]) if atlas else DEFAULT_ATLAS,
-        "disconnection": settings.disconnection + tag(list(settings.tractograms)),
+        "disconnection": settings.disconnection + tag(list(settings.tractogram)),
     }
 
 
-def _wanted_visits(args: argparse.Namespace) -> dict[str, list[VisitFiles]]:
-    present = list_participants(args.source) if args.source.is_dir() else []
+def _wanted_visits(request: ParticipantRequest) -> dict[str, list[VisitFiles]]:
+    present = list_participants(request.source) if request.source.is_dir() else []
     if not present:
-        raise InputError(f"{args.source} has no sub-* folders. Give the root of a BIDS dataset.")
-    participants = select_labels(args.participant_label, present, "sub", args.source)
-    found = find_visits(args.source, participants, args.bids_filter_file, args.lesion_masks)
-    if not args.session_label:
+        raise InputError(f"{request.source} has no sub-* folders. Give the root of a BIDS dataset.")
+    participants = select_labels(request.participant_label, present, "sub", request.source)
+    found = find_visits(
+        request.source, participants, request.bids_filter_file, request.lesion_masks
+    )
+    if not request.session_label:
         return found
     sessions = {v.session: None for visits in found.values() for v in visits if v.session}
-    asked = select_labels(args.session_label, sessions, "ses", args.source)
+    asked = select_labels(request.session_label, sessions, "ses", request.source)
     # Visits are fitted together, so those that were processed before are fitted again.
     return {
-        name: [v for v in visits if v.session in (*asked, *Store(args.out, name).record().scans)]
+        name: [v for v in visits if v.session in (*asked, *Store(request.out, name).record().scans)]
         for name, visits in found.items()
         if any(v.session in asked for v in visits)
     }
 
 
 def _check_resources(
-    args: argparse.Namespace, settings: Processing, fatal: list[str]
+    request: ParticipantRequest, settings: Processing, fatal: list[str]
 ) -> AtlasFiles | None:
     """The user's atlas, if any. What is wrong with it, or with their other files, joins `fatal`."""
     atlas = None
     with noting(fatal):
-        if atlas := atlases.atlas_files(args.atlas):
+        if atlas := atlases.atlas_files(settings.atlas):
             atlases.region_names(atlas.table)
             read_grid(atlas.image)
     for space in {settings.output_space, atlas.space if atlas else DEFAULT_SPACE} - {DEFAULT_SPACE}:
         with noting(fatal):
             template_files(space)
-    for path in settings.tractograms:
+    for path in settings.tractogram:
         with noting(fatal):
             read_tractogram(path, lazily=True)
-    if (masks := args.lesion_masks) and not any(masks.glob("sub-*/**/*_label-L_*mask.nii*")):
+    if (masks := request.lesion_masks) and not any(masks.glob("sub-*/**/*_label-L_*mask.nii*")):
         fatal.append(f"{masks} has no sub-*/[ses-*/]anat/*_label-L_mask.nii.gz. Check the folder.")
     return atlas
 
 
-def make_plan(args: argparse.Namespace) -> Plan:
+def make_plan(request: ParticipantRequest) -> Plan:
     plan = Plan()
-    settings = Processing(args.atlas, tuple(args.tractogram), args.disconnection, args.output_space)
-    atlas = _check_resources(args, settings, plan.fatal)
+    settings = request.processing
+    atlas = _check_resources(request, settings, plan.fatal)
     found: dict[str, list[VisitFiles]] = {}
     with noting(plan.fatal):
-        found = _wanted_visits(args)
+        found = _wanted_visits(request)
 
     visits = [visit for own in found.values() for visit in own]
     plan.without_scans = [name for name, own in found.items() if not own]
     plan.problems += [f"{name} has no T1w or FLAIR scan." for name in plan.without_scans]
     if found and not visits:
-        plan.fatal.append(f"{args.source} has no T1w or FLAIR scan for these patients and filters.")
+        plan.fatal.append(
+            f"{request.source} has no T1w or FLAIR scan for these patients and filters."
+        )
     for path in (path for visit in visits for path in visit.inputs):
         with noting(plan.problems):
             read_grid(path)
-    timing = read_timing(args.source, visits)
+    timing = read_timing(request.source, visits)
     plan.problems += timing.problems
-    shared = args.source, args.out, args.work_dir, settings, atlas, _provenance(settings, atlas)
+    shared = (
+        request.source,
+        request.out,
+        request.work_dir,
+        settings,
+        atlas,
+        _provenance(settings, atlas),
+    )
     for _, rows in timing.rows.groupby(np.array([v.participant for v in visits]), sort=False):
         rows = rows.sort_values("clock", kind="stable")
         own, dated = [visits[k] for k in rows.index], bool(rows["clock"].notna().all())
         job = Job(*shared, own, dated, rows.drop(columns="clock").reset_index(drop=True))
         if job.participant not in timing.unreadable:
             plan.jobs.append(job)
-        elif (args.out / fingerprints_name(job.participant)).exists():
+        elif (request.out / fingerprints_name(job.participant)).exists():
             plan.untimed[job.participant] = f"{UNREADABLE} Its earlier results are kept."
         else:
             plan.untimed[job.participant] = f"{UNREADABLE} It is measured without them."

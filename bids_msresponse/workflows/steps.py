@@ -121,7 +121,7 @@ def measure_patient(job: Job, staged: Path, *outcomes: Outcome) -> dict[str, str
     measures, pictures = {}, {}
     if placed := _sound_visits(examined, qualities, models):
         patient = fit_patient(placed, {n for n in placed if files[n].lesions}, atlas, models)
-        streamlines = load_tractograms(job.settings.tractograms)
+        streamlines = load_tractograms(job.settings.tractogram)
         cuts = disconnect_visits(patient, streamlines, atlas, job.settings.disconnection)
         space = load_space(job.settings.output_space)
         for name, visit in patient.visits.items():

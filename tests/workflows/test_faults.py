@@ -11,7 +11,7 @@ import pytest
 from bids_msresponse import limits
 from bids_msresponse.io.derivatives import VisitWriter
 from bids_msresponse.io.store import Record, Store
-from bids_msresponse.options import build_parser
+from bids_msresponse.options import parse_request
 from bids_msresponse.workflows.plan import make_plan
 from tests.helpers import COMMAND, cohort, run, summary
 
@@ -87,7 +87,7 @@ def test_only_what_an_output_depends_on_redoes_it(copied, change, flags, current
     scans, out = copied
     change(scans)
     arguments = [str(scans), str(out), "participant", *(flag.format(scans) for flag in flags)]
-    assert make_plan(build_parser().parse_args(arguments)).jobs[0].is_current() == current
+    assert make_plan(parse_request(arguments)).jobs[0].is_current() == current
 
 
 def test_dropping_an_annexed_scan_loses_no_result(copied, tmp_path):
