@@ -1,6 +1,5 @@
 """The cohort table: its columns, and reading it in one spelling."""
 
-import hashlib
 import re
 from pathlib import Path
 
@@ -10,6 +9,7 @@ from bids_msresponse.cohort import schema
 from bids_msresponse.cohort.measures import is_measure
 from bids_msresponse.cohort.schema import PATIENT_KEY, VISIT_KEY
 from bids_msresponse.errors import InputError
+from bids_msresponse.io.scans import pseudonym
 from bids_msresponse.io.tables import MISSING_VALUE, read_table, tidy
 from bids_msresponse.settings import FORMAT_VERSION
 
@@ -33,11 +33,6 @@ LIKE_A_DATE = r"(?:19|20)\d\d\D?[01]\d\D?[0-3]\d|[0-3]\d\D?[0-3]\d\D?(?:19|20)\d
 
 def is_number(column: str) -> bool:
     return column in NUMBERS or is_measure(column)
-
-
-def pseudonym(identifier: str) -> str:
-    """Tells a site's few scanners apart, yet is far too short to give a serial number back."""
-    return hashlib.sha256(identifier.encode()).hexdigest()[:3]
 
 
 def _maker(name: str) -> str:

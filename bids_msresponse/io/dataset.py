@@ -3,6 +3,7 @@
 import json
 import re
 from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Hashable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,37 +12,66 @@ from bids.layout import BIDSLayout, BIDSLayoutIndexer, Query
 
 from bids_msresponse.errors import InputError, ScanError
 from bids_msresponse.io.images import read_grid
-from bids_msresponse.io.names import entities, natural, visit_stem
+from bids_msresponse.io.names import (
+    EXTENSIONS,
+    SUFFIXES,
+    anatomical_images,
+    entities,
+    natural,
+    scan_kind,
+    suffix,
+    visit_stem,
+)
+from bids_msresponse.io.scans import Scan
+from bids_msresponse.io.sidecars import Sidecars
 
-SUFFIXES = {"t1w": "T1w", "flair": "FLAIR"}
-EXTENSIONS = [".nii", ".nii.gz"]
 LOCALISER = re.compile(r"^loc$|locali[sz]er|scout|survey", re.I)
 NATIVE_SPACES = (None, "orig", "T1w", "FLAIR", "native", "individual", "anat")
+SAME_VOXEL = 1.05  # Two reconstructions of one scan differ by less, from rounding in the header.
 
 
 @dataclass(frozen=True)
-class VisitFiles:
+class Visit:
+    """A patient's session, both labels with their prefix, as `sub-01` and `ses-1`."""
+
     participant: str
     session: str | None
-    """Both with their prefix, as `sub-01` and `ses-1`."""
+
+    @property
+    def name(self) -> str:
+        """As messages give it: `sub-01 ses-1`."""
+        return " ".join(filter(None, (self.participant, self.session)))
+
+
+@dataclass(frozen=True)
+class SkippedVisit(Visit):
+    """A visit that has images, but none that is measured."""
+
+    reason: str
+    """Such as `it has no T1w or FLAIR scan, only PDw, T2w`. It holds no label and no path."""
+
+
+@dataclass(frozen=True)
+class VisitFiles(Visit):
+    """The scans chosen for a visit, at least one of the two, and the user's lesion mask if any."""
+
     t1w: Path | None
     flair: Path | None
     lesions: Path | None = None
 
     @property
-    def name(self) -> str:
-        return " ".join(filter(None, (self.participant, self.session)))
-
-    @property
     def stem(self) -> str:
+        """The start of the paths of the visit's files, within a dataset."""
         return visit_stem(self.participant, self.session)
 
     @property
     def scans(self) -> dict[str, Path]:
+        """Those that it has, under `t1w` and `flair`, in that order."""
         return {kind: path for kind, path in (("t1w", self.t1w), ("flair", self.flair)) if path}
 
     @property
     def inputs(self) -> list[Path]:
+        """Every image that its measures depend on."""
         return [path for path in (self.t1w, self.flair, self.lesions) if path]
 
 
@@ -80,25 +110,74 @@ def _voxel_ml(path: Path) -> float:
         return np.inf
 
 
-def _choose(candidates: dict[str | None, list[Path]]) -> dict[str | None, Path]:
-    """One scan per session: the kind that most visits have, unenhanced, finest, the last run."""
+def _is_measurable(path: Path) -> bool:
+    """Whether its name is that of a T1w or FLAIR magnitude image, and not of a localiser."""
+    named = entities(path)
+    whole = named.get("part", "mag") == "mag" and not LOCALISER.search(named.get("acq", ""))
+    return whole and suffix(path) in SUFFIXES.values()
+
+
+def _session(root: Path, image: Path) -> str | None:
+    folder = image.relative_to(root).parts[1]
+    return folder if folder.startswith("ses-") else None
+
+
+def _described(sidecars: Sidecars, path: Path) -> Scan:
+    try:
+        return sidecars.read(path)
+    except InputError:  # Reported later, if this scan is the one chosen.
+        return Scan(path, {})
+
+
+def _choose(candidates: dict[str | None, list[Path]], sidecars: Sidecars) -> dict[str | None, Path]:
+    """One of a patient's scans of one contrast for each session.
+
+    A change of kind between visits looks like a change in the brain, so being like the other
+    visits' scans counts before being the better scan.
+    """
+    if all(len(paths) == 1 for paths in candidates.values()):
+        return {session: paths[0] for session, paths in candidates.items()}
+    scans = {path: _described(sidecars, path) for paths in candidates.values() for path in paths}
+    voxel_ml = {path: _voxel_ml(path) for path in scans}
+
+    def enhanced(path: Path) -> bool:
+        return scans[path].contrast_agent == "yes"
 
     def kind(path: Path) -> tuple:
-        return tuple((k, v) for k, v in entities(path).items() if k not in ("sub", "ses", "run"))
+        scan = scans[path]
+        return scan_kind(path), enhanced(path), scan.is_reformat, scan.gradient_correction
 
-    visits_with = Counter(k for paths in candidates.values() for k in set(map(kind, paths)))
+    def visits_sharing(trait: Callable[[Path], Hashable]) -> Callable[[Path], int]:
+        visits = Counter(t for paths in candidates.values() for t in set(map(trait, paths)))
+        return lambda path: visits[trait(path)]
+
     finest: dict[tuple, float] = defaultdict(lambda: np.inf)
-    if any(len(paths) > 1 for paths in candidates.values()):
-        for path in (path for paths in candidates.values() for path in paths):
-            finest[kind(path)] = min(finest[kind(path)], _voxel_ml(path))
+    for path in scans:
+        finest[kind(path)] = min(finest[kind(path)], voxel_ml[path])
+    before_size: list[Callable] = [
+        lambda path: np.isfinite(voxel_ml[path]),
+        *map(visits_sharing, (enhanced, scan_kind, kind)),
+        lambda path: not enhanced(path),
+        lambda path: not scans[path].is_reformat,
+    ]
 
-    def merit(path: Path) -> tuple:
-        k, usable = kind(path), np.isfinite(_voxel_ml(path))
-        return usable, visits_with[k], "ce" not in dict(k), -finest[k], k, natural(path.name)
+    def best(paths: list[Path]) -> Path:
+        for merit in before_size:
+            most = max(map(merit, paths))
+            paths = [path for path in paths if merit(path) == most]
+        smallest = min(finest[kind(path)] for path in paths)
+        return max(
+            (path for path in paths if finest[kind(path)] <= SAME_VOXEL * smallest),
+            key=lambda path: (
+                ("no", "unknown", "2d", "yes", "3d").index(scans[path].gradient_correction),
+                -scans[path].echo,
+                scans[path].contrast_agent == "no",
+                scan_kind(path),
+                natural(path.name),
+            ),
+        )
 
-    return {
-        s: max(paths, key=merit) if len(paths) > 1 else paths[0] for s, paths in candidates.items()
-    }
+    return {session: best(paths) for session, paths in candidates.items()}
 
 
 def _lesion_mask(folder: Path, stem: str) -> Path | None:
@@ -117,23 +196,38 @@ def _lesion_mask(folder: Path, stem: str) -> Path | None:
 def find_visits(
     root: Path, participants: list[str], filter_file: Path | None = None, masks: Path | None = None
 ) -> dict[str, list[VisitFiles]]:
-    """Each patient's visits, in the natural order of their labels."""
-    layout, filters = _index(root, participants), _filters(filter_file)
+    """Each patient's visits that have a T1w or a FLAIR, with one scan of each chosen.
+
+    Parameters
+    ----------
+    root
+        The BIDS dataset.
+    participants
+        Names of its `sub-*` folders.
+    filter_file
+        A JSON file of the entities that scans must have, in fMRIPrep's format.
+    masks
+        A folder of the user's lesion masks, laid out as the dataset is.
+
+    Returns
+    -------
+    dict
+        For each of `participants`, the visits in the natural order of their labels, or none.
+        `skipped_visits` accounts for the rest.
+    """
+    layout, filters, sidecars = _index(root, participants), _filters(filter_file), Sidecars(root)
     found: dict = defaultdict(lambda: {kind: defaultdict(list) for kind in SUFFIXES})
-    for kind, suffix in SUFFIXES.items():
-        query = {"suffix": suffix, "extension": EXTENSIONS} | filters.get(kind, {})
+    for kind in SUFFIXES:
+        query = {"suffix": SUFFIXES[kind], "extension": list(EXTENSIONS)} | filters.get(kind, {})
         try:
             paths = map(Path, layout.get(return_type="filename", **query))
         except ValueError as error:
             raise InputError(f"{filter_file} cannot be applied: {error}") from None
-        for path in paths:
-            named = entities(path)
-            if named.get("part", "mag") == "mag" and not LOCALISER.search(named.get("acq", "")):
-                participant, folder, *_ = path.relative_to(root).parts
-                found[participant][kind][folder if folder != "anat" else None].append(path)
+        for path in filter(_is_measurable, paths):
+            found[path.relative_to(root).parts[0]][kind][_session(root, path)].append(path)
     visits = {}
     for participant in participants:
-        t1w, flair = (_choose(found[participant][kind]) for kind in SUFFIXES)
+        t1w, flair = (_choose(found[participant][kind], sidecars) for kind in SUFFIXES)
         visits[participant] = [
             VisitFiles(
                 participant,
@@ -145,3 +239,36 @@ def find_visits(
             for s in sorted(t1w | flair, key=lambda session: natural(session or ""))
         ]
     return visits
+
+
+def skipped_visits(
+    root: Path, participant: str, found: Collection[VisitFiles] | None = None
+) -> list[SkippedVisit]:
+    """A patient's visits that have images but are not measured, each with the reason.
+
+    Parameters
+    ----------
+    root, participant
+        The BIDS dataset, and the name of the patient's folder in it.
+    found
+        What `find_visits` gave for this patient. Without it, the visits that only the filter
+        file rejects are not returned.
+    """
+    images, patient = defaultdict(list), root / participant
+    for image in anatomical_images(patient):
+        images[_session(root, image)].append(image)
+    sessions = {_session(root, image) for image in patient.glob("ses-*/*/sub-*.nii*")}
+    skipped = []
+    for session in sorted(sessions | images.keys(), key=lambda label: natural(label or "")):
+        suffixes = sorted(set(map(suffix, images[session])))
+        if any(map(_is_measurable, images[session])):
+            if found is None or any(visit.session == session for visit in found):
+                continue
+            reason = "the filter file rejects its T1w and FLAIR scans"
+        elif set(suffixes) & set(SUFFIXES.values()):
+            reason = "its T1w and FLAIR scans are all localisers, or are not magnitude images"
+        else:
+            others = ", ".join(name for name in suffixes if re.fullmatch(r"[A-Za-z]\w{,9}", name))
+            reason = "it has no T1w or FLAIR scan" + (f", only {others}" if others else "")
+        skipped.append(SkippedVisit(participant, session, reason))
+    return skipped

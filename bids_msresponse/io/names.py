@@ -6,9 +6,35 @@ from pathlib import Path
 
 from bids_msresponse.errors import InputError
 
+SUFFIXES = {"t1w": "T1w", "flair": "FLAIR"}
+"""The scans that are measured: each one's prefix in the cohort table, and its BIDS suffix."""
+EXTENSIONS = (".nii", ".nii.gz")
+
 
 def entities(path: Path) -> dict[str, str]:
+    """A file name's keys and labels: `sub-01_acq-tse_T1w.nii` has `{"sub": "01", "acq": "tse"}`.
+
+    On valid BIDS names this agrees with pybids's `parse_file_entities`. That drops unknown keys
+    and cuts a label at a hyphen or an accent, so it reads `acq-t1-pre` and `acq-t1-post` as one.
+    """
     return dict(re.findall(r"(?:^|_)([a-z]+)-([^_.]+)", path.name))
+
+
+def suffix(path: Path) -> str:
+    """The last part of a file's name before its extension, such as `T1w`."""
+    return path.name.rpartition("_")[2].partition(".")[0]
+
+
+def scan_kind(path: Path) -> str:
+    """The entities that stay the same from visit to visit, as in `acq-tse_ce-gad`."""
+    named = entities(path).items()
+    return "_".join(f"{key}-{label}" for key, label in named if key not in ("sub", "ses", "run"))
+
+
+def anatomical_images(patient: Path) -> list[Path]:
+    """The NIfTI files in the `anat` folders of a patient's folder and of its sessions."""
+    found = (p for where in ("anat", "ses-*/anat") for p in patient.glob(f"{where}/sub-*"))
+    return sorted(path for path in found if path.name.endswith(EXTENSIONS))
 
 
 def natural(label: str) -> list:
@@ -17,10 +43,12 @@ def natural(label: str) -> list:
 
 
 def list_participants(root: Path) -> list[str]:
+    """The names of a dataset's `sub-*` folders, in natural order."""
     return sorted((p.name for p in root.glob("sub-*") if p.is_dir()), key=natural)
 
 
 def with_prefix(label: str, prefix: str) -> str:
+    """The label with its prefix once: `01` and `SUB-01` give `sub-01`, and `sub01` `sub-sub01`."""
     return f"{prefix}-{label[4:] if label.lower().startswith(f'{prefix}-') else label}"
 
 

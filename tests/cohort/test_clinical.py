@@ -65,5 +65,5 @@ def test_sidecars_inherit_and_the_sessions_file_overrules_them(tmp_path):
         },
     )
     columns = ["manufacturer", "field_strength", "contrast_agent", "years_on_treatment"]
-    assert table[columns].values.tolist() == [["GE", 3, "yes", 4], ["Philips", 1.5, "no", 4]]
+    assert table[columns].values.tolist() == [["GE", 3, "yes", 4], ["Philips", 1.5, "unknown", 4]]
     assert "987654" not in table["scanner"][0]
