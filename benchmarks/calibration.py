@@ -5,16 +5,18 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from benchmarks.common import report, run_parts, study_of
+from benchmarks.common import design_of, report, run_parts
 from bids_msresponse.settings import Analysis
 from bids_msresponse.simulate.cohort import Scenario
-from bids_msresponse.stats.comparison import compare_models, primary_scores
-from bids_msresponse.stats.evaluation import Performance, held_out_patients, out_of_fold
-from bids_msresponse.stats.periods import find_periods, trajectories
-from bids_msresponse.stats.scoring import fit_model, score_patients
+from bids_msresponse.stats.classifiers.comparison import compare_models
+from bids_msresponse.stats.classifiers.evaluation import Concordance
+from bids_msresponse.stats.classifiers.model import fit_model
+from bids_msresponse.stats.classifiers.primary import cross_validate
+from bids_msresponse.stats.classifiers.scoring import score_patients
+from bids_msresponse.stats.classifiers.signs import trajectories
+from bids_msresponse.stats.classifiers.splits import held_out_patients
+from bids_msresponse.stats.classifiers.svm import svm_scores
 from bids_msresponse.stats.sites import site_effects
-from bids_msresponse.stats.svm import svm_scores
-from bids_msresponse.stats.verdict import why_withheld
 
 FIRST_SEED = 10_000  # Seeds below this were used while the methods were developed.
 BOTH = (1, 0, 0)
@@ -44,21 +46,14 @@ def seeds(count):
     return range(FIRST_SEED, FIRST_SEED + count)
 
 
-def null_study(kind, seed):
+def null_design(kind, seed):
     """Single sites take 30 to 500 patients in turn; the smallest have more with both periods."""
     sites = NO_EFFECT[kind]
     if len(sites) > 1:
-        return study_of(sites, seed)
+        return design_of(sites, seed)
     patients = (30, 60, 124, 30, 60, 124, 250, 500)[seed % 8]
     shares = (0.5, 0.15, 0.3) if patients < 100 else sites[0].shares
-    return study_of(sites, seed, patients=patients, shares=shares)
-
-
-def cross_validated(study, splits, rng):
-    held_out = held_out_patients(study.periods, len(study.series.site), splits, rng)
-    scores = np.array([primary_scores(study, h) for h in held_out])
-    test = held_out[:, study.periods.patient]
-    return Performance.of(scores, test, study.periods), out_of_fold(scores, test)
+    return design_of(sites, seed, patients=patients, shares=shares)
 
 
 def primary(args):
@@ -66,13 +61,12 @@ def primary(args):
     for k, kind in enumerate(NO_EFFECT):
         rows = []
         for seed in seeds(400):
-            study, rng = null_study(kind, seed + 1000 * k), np.random.default_rng(seed)
-            if not why_withheld(study):
-                p_value = study.contrast.p_value(study.sets["joint"], rng, 499)
-                regional = study.contrast.familywise_p(rng, 499).min()
-                rows.append(
-                    (p_value <= 0.05, regional <= 0.05, cross_validated(study, 5, rng)[0].auc)
-                )
+            design, rng = null_design(kind, seed + 1000 * k), np.random.default_rng(seed)
+            if not design.why_withheld():
+                p_value = design.contrast.pattern_p(design.study.sets["joint"], rng, 499)
+                regional = design.contrast.familywise_p(rng, 499).min()
+                auc = cross_validate(design.study, 5, rng).concordance.auc
+                rows.append((p_value <= 0.05, regional <= 0.05, auc))
         false, regional, auc = np.nanmean(rows, axis=0)
         report(kind, answered=len(rows), false_positives=false, regional=regional, mean_auc=auc)
 
@@ -82,11 +76,12 @@ def models(args):
     tables, paired = [], []
     for seed in seeds(240):
         sites = list(NO_EFFECT.values())[seed % len(NO_EFFECT)]
-        study = study_of(sites, seed, **{} if len(sites) > 1 else {"patients": 60}, regions=24)
+        design = design_of(sites, seed, **{} if len(sites) > 1 else {"patients": 60}, regions=24)
+        study = design.study
         held_out = held_out_patients(
-            study.periods, len(study.series.site), 5, np.random.default_rng(seed)
+            study.periods, study.panel.n_patients, 5, np.random.default_rng(seed)
         )
-        result = compare_models(study, held_out, Analysis(flips=19, seed=seed))
+        result = compare_models(design, held_out, Analysis(flips=19, seed=seed))
         tables.append(result.models.set_index("name")[["p_value", "p_refit"]] <= 0.05)
         paired.append(result.dimensions["p_value"] <= 0.05)
     rates = pd.concat(tables).groupby("name").mean()
@@ -100,15 +95,16 @@ def coverage(args):
     rows = []
     for seed in seeds(400):
         scenario = replace((Scenario(), CLINIC)[seed % 2], effect=(0, 0.3, 0.5, 0.8, 0)[seed % 5])
-        study = study_of([scenario], seed, patients=(60, 124, 250)[seed % 3])
-        performance, scores = cross_validated(study, 20, np.random.default_rng(seed))
-        new = study_of(
+        study = design_of([scenario], seed, patients=(60, 124, 250)[seed % 3]).study
+        validated = cross_validate(study, 20, np.random.default_rng(seed))
+        performance = validated.concordance
+        new = design_of(
             [scenario], seed + 5000, source=seed, patients=600, shares=(0.26, 0.16, 0.58)
-        )
-        scored = score_patients(fit_model(study, scores, "", {}), new)["score"].to_numpy()
-        truth = Performance.of(
-            scored[None], np.ones((1, len(scored)), bool), find_periods(new.series)
-        ).auc
+        ).study
+        scored = score_patients(
+            fit_model(study, validated.scores, "before-after", "not-detected", {}), new
+        )["score"].to_numpy()
+        truth = Concordance.of(scored[None], np.ones((1, len(scored)), bool), new.timed_periods).auc
         low, high = performance.interval()
         rows.append(
             (
@@ -131,13 +127,13 @@ def coverage(args):
 
 def _svm_auc(study, seed):
     held_out = held_out_patients(
-        study.periods, len(study.series.site), 10, np.random.default_rng(seed)
+        study.periods, study.panel.n_patients, 10, np.random.default_rng(seed)
     )
-    lines = study.periods.lines(study.series, np.ones((len(study.table), 1)))
+    lines = study.periods.lines(study.panel)
     signs = trajectories(lines.slopes(study.sided.values), study.sided.sides()[1])
     test = held_out[:, study.periods.patient]
-    scores = svm_scores(signs[:, study.sets["joint"]], study.periods.label, ~test, test)
-    return Performance.of(scores, test, study.periods).auc
+    scores = svm_scores(signs[:, study.sets["joint"]], study.periods.treated, ~test, test)
+    return Concordance.of(scores, test, study.periods).auc
 
 
 def patients_for_power(power_at, sizes):
@@ -157,15 +153,17 @@ def power(args):
         sites = [Scenario(shares=BOTH, effect=effect, affected=affected)]
 
         def test_power(size, sites=sites):
-            studies = (study_of(sites, seed, patients=size) for seed in seeds(150))
+            studies = (design_of(sites, seed, patients=size) for seed in seeds(150))
             rng = np.random.default_rng(0)
-            return np.mean([s.contrast.p_value(s.sets["joint"], rng, 999) <= 0.01 for s in studies])
+            return np.mean(
+                [s.contrast.pattern_p(s.study.sets["joint"], rng, 999) <= 0.01 for s in studies]
+            )
 
         def svm_power(size, sites=sites):
             def aucs(count, **changes):
                 return np.array(
                     [
-                        _svm_auc(study_of(sites, s, patients=size, **changes), s)
+                        _svm_auc(design_of(sites, s, patients=size, **changes).study, s)
                         for s in seeds(count)
                     ]
                 )
@@ -187,7 +185,8 @@ def heterogeneity(args):
         ("one site without", [site, site, replace(site, effect=0)]),
     ):
         found = [
-            site_effects(study_of(sites, s), np.random.default_rng(s))[1]["p_value"] <= 0.05
+            site_effects(design_of(sites, s), np.random.default_rng(s)).heterogeneity.p_value
+            <= 0.05
             for s in seeds(200)
         ]
         report(label, rejected=np.mean(found))

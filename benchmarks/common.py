@@ -12,8 +12,7 @@ import psutil
 
 from bids_msresponse.cohort.schema import in_order
 from bids_msresponse.simulate.cohort import Scenario, simulate_cohort
-from bids_msresponse.stats.series import treated_arm
-from bids_msresponse.stats.study import Study
+from bids_msresponse.stats.analysis import choose_design
 
 COMMAND = [sys.executable, "-m", "bids_msresponse"]
 
@@ -59,7 +58,7 @@ def pooled_cohort(sites: list[Scenario], seed: int) -> pd.DataFrame:
     )
 
 
-def study_of(sites: list[Scenario], seed: int, **changes) -> Study:
+def design_of(sites: list[Scenario], seed: int, **changes):
     """A synthetic cohort, from a source of its own unless `changes` name one."""
     table = in_order(pooled_cohort([replace(s, **{"source": seed} | changes) for s in sites], seed))
-    return Study.of(table, treated_arm(table, None))
+    return choose_design(table)

@@ -8,6 +8,8 @@ from pathlib import Path
 import nibabel as nib
 import numpy as np
 from joblib import Parallel, delayed
+from scipy import stats
+from sklearn import metrics as sklearn_metrics
 from sklearn.ensemble import ExtraTreesClassifier
 from sklearn.metrics import roc_auc_score
 from sklearn.svm import SVC
@@ -22,8 +24,10 @@ from bids_msresponse.io.images import read_volume, write_volume
 from bids_msresponse.parallel import silent
 from bids_msresponse.settings import Analysis
 from bids_msresponse.simulate.cohort import Scenario
+from bids_msresponse.stats.classifiers.evaluation import classification_metrics
+from bids_msresponse.stats.designs.before_after import BeforeAfter
 from bids_msresponse.stats.paper.protocol import Protocol
-from bids_msresponse.stats.study import Study
+from bids_msresponse.stats.trials.fisher import exact_p
 
 CORES = 2
 CLINIC = Scenario(effect=0.5, upgrades=0.5, pre_years=1.2, post_years=4)
@@ -89,9 +93,10 @@ def _plain_fit(classifier, x, y, test):
 
 def search(args):
     """one full search of the paper's, against a sample of the same fits in scikit-learn"""
-    study = Study.of(in_order(read_cohort(args.data / "cohorts/effect.tsv.gz")))
-    warm, protocol = (Protocol(study, Analysis(splits=n, n_cpus=CORES), silent) for n in (5, 500))
-    signs, label = protocol.signs(protocol.adjusted(study.sided)), protocol.periods.label
+    design = BeforeAfter.of(in_order(read_cohort(args.data / "cohorts/effect.tsv.gz")))
+    study = design.study
+    warm, protocol = (Protocol(design, Analysis(splits=n, n_cpus=CORES), silent) for n in (5, 500))
+    signs, label = protocol.signs(protocol.adjusted(study.sided)), protocol.periods.treated
     warm.fit(signs, label, "")
     started = time.monotonic()
     fits = protocol.fit(signs, label, "")
@@ -117,6 +122,32 @@ def search(args):
             theirs += (time.monotonic() - started) / SAMPLED_FITS * len(candidates) * 500
             total += len(candidates) * 500
     report("search", fits=total, seconds=ours, scikit_learn_seconds=theirs, speedup=theirs / ours)
+
+
+def seconds_of(call):
+    started = time.monotonic()
+    call()
+    return time.monotonic() - started
+
+
+def metrics(args):
+    """one model's metrics over 500 splits, and 500 exact tests, against the libraries' own"""
+    rng = np.random.default_rng(0)
+    scores, treated = rng.standard_normal((500, 130)), rng.random(130) < 0.6
+    test, tables = rng.random(scores.shape) < 0.2, rng.integers(0, 40, (500, 4)).tolist()
+
+    def by_split():
+        for score, rows in zip(scores, test, strict=True):
+            sklearn_metrics.precision_recall_fscore_support(treated[rows], score[rows] > 0)
+            sklearn_metrics.matthews_corrcoef(treated[rows], score[rows] > 0)
+
+    ours = seconds_of(lambda: classification_metrics(scores, test, treated))
+    report("metrics", seconds=ours, scikit_learn_seconds=seconds_of(by_split))
+    report(
+        "Fisher's test",
+        seconds=seconds_of(lambda: [exact_p(*table) for table in tables]),
+        scipy_seconds=seconds_of(lambda: [stats.fisher_exact([t[:2], t[2:]]) for t in tables]),
+    )
 
 
 def participant_run(args, dataset, *flags, cores=CORES):
@@ -212,5 +243,5 @@ def arguments(parser):
 
 
 if __name__ == "__main__":
-    parts = [group, pooled, python_api, search, visit, fine_voxels, visits, cores, start]
+    parts = [group, pooled, python_api, search, metrics, visit, fine_voxels, visits, cores, start]
     run_parts(__doc__, parts, arguments)

@@ -5,10 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from benchmarks.calibration import BOTH, patients_for_power, seeds
-from benchmarks.common import report, run_parts, study_of
+from benchmarks.common import design_of, report, run_parts
 from bids_msresponse.simulate.cohort import Scenario
-from bids_msresponse.stats.predictors import GLOBAL_SETS
-from bids_msresponse.stats.trials import estimate_endpoint, power_curve, schedules_for
+from bids_msresponse.stats.classifiers.predictors import GLOBAL_SETS
+from bids_msresponse.stats.trials.population import estimate_population
+from bids_msresponse.stats.trials.sizing import power_curve, trial_plans
 
 ALPHA = 0.01
 VISITS = {"before-after": (-2, -1, 0, 1, 2), "two-arm": (0, 1, 2)}
@@ -19,11 +20,15 @@ def rejection_rates(scenario, design, patients, trials, names=("joint",)):
         replace(scenario, patients=patients, visits=VISITS[design], two_arm=design == "two-arm")
     ]
     studies, rng = (
-        (study_of(trial, s + 3000, source=scenario.source) for s in seeds(trials)),
+        (design_of(trial, s + 3000, source=scenario.source) for s in seeds(trials)),
         np.random.default_rng(0),
     )
     return np.mean(
-        [[s.contrast.p_value(s.sets[n], rng, 499) <= ALPHA for n in names] for s in studies], axis=0
+        [
+            [s.contrast.pattern_p(s.study.sets[n], rng, 499) <= ALPHA for n in names]
+            for s in studies
+        ],
+        axis=0,
     )
 
 
@@ -34,19 +39,17 @@ def power(args):
         "100 patients with both periods": Scenario(100, shares=BOTH, effect=0.5, source=2),
     }
     for label, source in sources.items():
-        cohorts, errors = [study_of([source], s, source=source.source) for s in seeds(12)], []
+        cohorts, errors = [design_of([source], s, source=source.source) for s in seeds(12)], []
         for design, sizes in (("before-after", (20, 30, 44, 60)), ("two-arm", (30, 44, 60, 90))):
             fraction = {"before-after": 0.3, "two-arm": 0.4}[design] / source.effect
             weaker = replace(source, effect=source.effect * fraction)
             truth = np.array([rejection_rates(weaker, design, n, 150)[0] for n in sizes])
-            for seed, study in enumerate(cohorts):
-                endpoint, schedules = (
-                    estimate_endpoint(study, study.sets["joint"]),
-                    schedules_for(study, design, VISITS[design]),
-                )
-                predicted = power_curve(endpoint, fraction, design, schedules, ALPHA, seed).power(
-                    np.array(sizes)
-                )
+            for seed, cohort in enumerate(cohorts):
+                study = cohort.study
+                population = estimate_population(study, cohort.contrast, study.sets["joint"])
+                plan = next(p for p in trial_plans(study.panel, VISITS[design]) if p.name == design)
+                curve = power_curve(population, fraction, plan, ALPHA, seed)
+                predicted = curve.power(np.array(sizes))
                 errors += list((predicted - truth)[(truth >= 0.3) & (truth <= 0.9)])
             report(
                 f"{label}, {design}",

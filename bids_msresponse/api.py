@@ -11,9 +11,10 @@ from bids_msresponse.cohort import pooling, reading
 from bids_msresponse.errors import InputError
 from bids_msresponse.request import GroupRequest
 from bids_msresponse.settings import Window
-from bids_msresponse.stats import analysis, model_file
-from bids_msresponse.stats.analysis import Results
-from bids_msresponse.stats.scoring import Model
+from bids_msresponse.stats import analysis
+from bids_msresponse.stats.classifiers import model as model_file
+from bids_msresponse.stats.classifiers.model import Model
+from bids_msresponse.stats.results import Results
 from bids_msresponse.workflows import group
 
 __all__ = [

@@ -14,8 +14,7 @@ from bids_msresponse import cli
 from bids_msresponse.cohort.reading import from_frame
 from bids_msresponse.cohort.schema import in_order
 from bids_msresponse.simulate.cohort import Scenario, simulate_cohort
-from bids_msresponse.stats.series import treated_arm
-from bids_msresponse.stats.study import Study
+from bids_msresponse.stats.analysis import choose_design
 
 ROOT = Path(__file__).parents[1]
 DATA = ROOT.parent / "shared" / "data"
@@ -35,9 +34,12 @@ def cohort(seed=0, **scenario):
     )
 
 
+def design_of(table):
+    return choose_design(in_order(from_frame(table)))
+
+
 def study_of(table):
-    table = in_order(from_frame(table))
-    return Study.of(table, treated_arm(table, None))
+    return design_of(table).study
 
 
 def run(*arguments, **options):

@@ -11,8 +11,8 @@ from bids_msresponse.io.files import write_text
 from bids_msresponse.reports import figures
 from bids_msresponse.reports.page import data_uri, render, styled, svg
 from bids_msresponse.settings import Analysis
-from bids_msresponse.stats.analysis import Results
-from bids_msresponse.stats.scoring import Model
+from bids_msresponse.stats.classifiers.model import Model
+from bids_msresponse.stats.results import Results
 
 
 def _draw(tables: dict[str, pd.DataFrame], saved: Model | None) -> dict[str, Figure | None]:
@@ -20,7 +20,7 @@ def _draw(tables: dict[str, pd.DataFrame], saved: Model | None) -> dict[str, Fig
     if len(timed := tables["cohort"].dropna(subset="years_from_treatment")):
         drawn["timeline"] = figures.timeline(timed)
     if saved:
-        drawn["scores"] = figures.scores(tables["scores"], saved.reference)
+        drawn["scores"] = figures.scores(tables["scores"], dict(saved.reference))
     if "models" in tables:
         drawn["models"] = figures.models(
             tables["models"], tables.get("roc", tables.get("paper/figure1_roc"))

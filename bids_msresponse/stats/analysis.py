@@ -1,288 +1,215 @@
 """From a cohort table to the verdict and every table behind it."""
 
-from dataclasses import asdict, dataclass, field
-from functools import partial
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
-from bids_msresponse.cohort.eligibility import admit, provenance
+from bids_msresponse.cohort.eligibility import LeftOut, admit, provenance
+from bids_msresponse.cohort.measures import linearised
 from bids_msresponse.cohort.schema import PATIENT_KEY, in_order
 from bids_msresponse.errors import InputError
-from bids_msresponse.parallel import Progress, in_threads, silent
-from bids_msresponse.settings import FORMAT_VERSION, Analysis
-from bids_msresponse.stats import verdict
-from bids_msresponse.stats.comparison import HIGH, LOW, PRIMARY, compare_models, primary_scores
+from bids_msresponse.parallel import Progress, silent
+from bids_msresponse.settings import Analysis
+from bids_msresponse.stats.classifiers.comparison import compare_models
+from bids_msresponse.stats.classifiers.model import Model, fit_model
+from bids_msresponse.stats.classifiers.nested import PRIMARY
+from bids_msresponse.stats.classifiers.predictors import JOINT
+from bids_msresponse.stats.classifiers.primary import CrossValidation, cross_validate
+from bids_msresponse.stats.classifiers.scoring import (
+    acquisitions_in_model,
+    score_patients,
+    training_scores,
+)
 from bids_msresponse.stats.description import describe_cohort, mean_course, without_slopes
-from bids_msresponse.stats.evaluation import Performance, held_out_patients, out_of_fold, roc_curve
-from bids_msresponse.stats.fisher import odds_ratios, random_trials
-from bids_msresponse.stats.paper.protocol import run_protocol
-from bids_msresponse.stats.predictors import GLOBAL_SETS
+from bids_msresponse.stats.designs.before_after import BeforeAfter
+from bids_msresponse.stats.designs.design import MIN_PATIENTS, Design
+from bids_msresponse.stats.designs.randomised import Randomised, treated_rows
+from bids_msresponse.stats.panel import Panel
+from bids_msresponse.stats.periods import Division
 from bids_msresponse.stats.regions import direction, regional_effects
-from bids_msresponse.stats.scoring import Model, fit_model, score_patients, training_scores
-from bids_msresponse.stats.series import treated_arm
+from bids_msresponse.stats.results import Primary, Results, Verdict
 from bids_msresponse.stats.sites import site_effects
 from bids_msresponse.stats.study import Study
-from bids_msresponse.stats.trials import size_trials
+from bids_msresponse.stats.trials.sizing import size_trials, with_odds_ratios
+from bids_msresponse.stats.verdict import recheck, sentence
 
 NO_TIMING = (
     "No visit has a time from treatment. Add treatment_start to participants.tsv and acq_time to "
-    f"the sessions files, or years_from_treatment. A verdict needs {verdict.MIN_PATIENTS} more "
+    f"the sessions files, or years_from_treatment. A verdict needs {MIN_PATIENTS} more "
     "patients whose visits span the start."
 )
 RESEARCH_ONLY = "This is a research tool: a score must not guide a patient's care."
 
 
-@dataclass(frozen=True, eq=False)
-class Results:
-    summary: dict[str, Any]
-    """The content of `summary.json`."""
-    tables: dict[str, pd.DataFrame] = field(default_factory=dict)
-    """By their path under `group/`, without `.tsv`."""
-    model: Model | None = None
+def choose_design(visits: pd.DataFrame, control_arm: str | None = None) -> Design:
+    """Return the design that admitted `visits` have."""
+    treated = treated_rows(visits, control_arm)
+    return BeforeAfter.of(visits) if treated is None else Randomised.of(visits, treated)
 
 
-def _model_summaries(models: pd.DataFrame) -> list[dict]:
-    models = models.reindex(columns=[*models.columns.union(["p_value"], sort=False)])
-    keys = ["name", "predictors", "classifier", "auc", "null_auc", "p_value", "note"]
-    return [
-        {k: row[k] for k in keys} | {"ci": [row["low"], row["high"]]}
-        for _, row in models.iterrows()
-    ]
-
-
-def _comparison(
-    study: Study, held_out: np.ndarray, settings: Analysis, progress: Progress
-) -> tuple[dict, dict]:
-    """The protocol's tables, and each trial model's held-out scores."""
-    if settings.protocol == "paper":
-        tables = run_protocol(study, settings, progress)
-        return {name if name == "models" else f"paper/{name}": t for name, t in tables.items()}, {}
-    comparison = compare_models(study, held_out, settings, progress)
-    test = held_out[:, study.periods.patient]
-    curves = [
-        pd.DataFrame({"model": "-".join(model)} | roc_curve(scores, test, study.periods.label))
-        for model, scores in comparison.scores.items()
-        if model in (PRIMARY, (LOW, "linear"), (HIGH, "linear"))
-    ]
-    conventional = {
-        n: out_of_fold(s, test)
-        for (n, c), s in comparison.scores.items()
-        if n in GLOBAL_SETS and c == "linear"
-    }
-    return {
-        "models": comparison.models,
-        "dimensions": comparison.dimensions,
-        "roc": pd.concat(curves),
-    }, conventional
-
-
-def _with_odds(
-    power: pd.DataFrame, scores: dict, study: Study, rng: np.random.Generator
-) -> pd.DataFrame:
-    odds = [
-        odds_ratios(random_trials(scores[model], study.periods, len(study.series.site), size, rng))
-        if model in scores
-        else {}
-        for model, size in zip(power["model"], power["patients"], strict=True)
-    ]
-    return power.join(
-        pd.DataFrame(odds, columns=["odds_ratio", "odds_ratio_low", "odds_ratio_high"])
+def _prepare(table: pd.DataFrame, settings: Analysis) -> tuple[Design | None, Results]:
+    """Return the design if it can give a verdict, and the results that stand either way."""
+    table = in_order(table)
+    treated = treated_rows(table, settings.control_arm)
+    admitted = admit(table, settings.window, treated is not None)
+    provenance(admitted.cohort)
+    results = Results(
+        protocol=settings.protocol,
+        design=BeforeAfter.name if treated is None else Randomised.name,
+        alpha=settings.verdict_alpha,
+        patients=admitted.cohort.groupby(PATIENT_KEY).ngroups,
+        visits=len(admitted.cohort),
+        verdict=Verdict.WITHHELD,
+        reason=NO_TIMING if len(admitted.cohort) else "Every visit was left out: see left_out.tsv.",
+        cohort=admitted.cohort,
+        left_out=admitted.left_out,
     )
+    visits = admitted.analysed
+    if visits.empty:
+        slopes = pd.DataFrame(columns=["participant_id", "site", "period"])
+        return None, replace(results, patients_needed=MIN_PATIENTS, slopes=slopes)
+    design = BeforeAfter.of(visits) if treated is None else Randomised.of(visits, treated)
+    study = design.study
+    results = replace(
+        results,
+        patients=study.panel.n_patients,
+        visits=len(visits),
+        left_out=pd.concat([results.left_out, without_slopes(study)], ignore_index=True),
+        slopes=study.slope_table(),
+        description=describe_cohort(study),
+    )
+    if reason := design.why_withheld():
+        return None, replace(results, reason=reason, patients_needed=design.patients_needed())
+    return design, results
 
 
-@dataclass(frozen=True, eq=False)
-class _Classified:
-    """The primary model, cross-validated."""
-
-    held_out: np.ndarray
-    performance: Performance
-    scores: np.ndarray
-    """Each period's mean over the splits that held it out."""
-
-
-def _classify(
-    study: Study, settings: Analysis, rng: np.random.Generator, progress: Progress
-) -> _Classified | None:
-    """None where there are no treated and untreated slopes to rank against each other."""
-    periods = study.periods
-    held_out = held_out_patients(periods, len(study.series.site), settings.splits, rng)
-    if np.bincount(periods.label, minlength=2).min() < 2:
-        return None
-    fit, test = partial(primary_scores, study), held_out[:, periods.patient]
-    scores = np.array(in_threads(fit, held_out, settings.n_cpus, "Primary model", progress))
-    performance = Performance.of(scores, test, periods)
-    if np.isnan(performance.auc):
-        return None
-    return _Classified(held_out, performance, out_of_fold(scores, test))
-
-
-def _compare_and_size(
-    study: Study,
-    classified: _Classified,
-    detected: bool,
+def _with_models_and_trials(
+    results: Results,
+    design: Design,
+    validated: CrossValidation,
     settings: Analysis,
     rng: np.random.Generator,
     progress: Progress,
 ) -> Results:
-    """What the other models and the simulated trials add."""
-    tables, conventional = _comparison(study, classified.held_out, settings, progress)
-    summary = {"models": _model_summaries(tables["models"])}
-    if "dimensions" in tables:
-        summary["high_against_low"] = tables["dimensions"].to_dict("records")
-    power, needed = size_trials(study, detected, settings, progress)
-    trial = _with_odds(power, {"primary": classified.scores} | conventional, study, rng)
-    return Results(
-        summary | {"sample_sizes": needed.to_dict("records")},
-        tables | {"sample_sizes": needed, "trial": trial},
-    )
-
-
-def _answer(study: Study, settings: Analysis, start: Results, progress: Progress) -> Results:
-    summary, tables, alpha = dict(start.summary), dict(start.tables), settings.verdict_alpha
-    rng, columns = np.random.default_rng(settings.seed), study.sets["joint"]
-    p_value = study.contrast.p_value(columns, rng)
-    tables["regions"] = regions = regional_effects(study, rng)
-    tested = regions[regions["measure"].isin([study.measures.names[c] for c in columns])]
-    check = verdict.recheck(study, rng) if study.series.treated is None else None
-    classified, model = _classify(study, settings, rng, progress), None
-    primary = {
-        "model": "-".join(PRIMARY),
-        "auc": classified and classified.performance.auc,
-        "ci": classified and list(classified.performance.interval()),
-        "p_value": p_value,
-        "direction": direction(tested["benefit_z"].to_numpy()),
-        "without_months_around_start": check and asdict(check),
-    }
-    summary |= {
-        "verdict": "effect" if p_value <= alpha else "not-detected",
-        "reason": verdict.sentence(primary, tested.iloc[0], check, alpha),
-        "primary": primary,
-    }
-    if classified:
-        made_with = provenance(tables["cohort"])
-        model = fit_model(study, classified.scores, summary["verdict"], made_with)
-        tables["scores"] = training_scores(model, study, classified.scores)
-    if len(study.series.acquisitions) > 1:
-        tables["sites"], summary["heterogeneity"] = site_effects(study, rng)
-        summary["sites"] = tables["sites"].to_dict("records")
-    if settings.primary_only:
-        return Results(summary, tables, model)
-
-    leading = tested.groupby(tested["measure"].str[:4])["measure"].head(2).tolist()
-    tables["course"] = mean_course(study, leading)
+    scores = {"primary": validated.scores}
     if settings.protocol == "paper":
-        tables["paper/table6_cohort"] = tables["description"]
-        tables["paper/figure4_course"] = tables["course"]
-    if not classified:
-        return Results(summary, tables)
-    more = _compare_and_size(study, classified, p_value <= alpha, settings, rng, progress)
-    return Results(summary | more.summary, tables | more.tables, model)
+        # It brings scikit-learn, which takes a second to import.
+        from bids_msresponse.stats.paper.tables import run_protocol
 
-
-def _prepare(table: pd.DataFrame, settings: Analysis) -> tuple[Study | None, Results]:
-    """The study if it can be answered, and the results that stand either way."""
-    table = in_order(table)
-    treated = treated_arm(table, settings.control_arm)
-    admitted = admit(table, settings.window, treated is not None)
-    kept, tables = admitted.analysed, {"cohort": admitted.cohort, "left_out": admitted.left_out}
-    summary: dict[str, Any] = {
-        "format_version": FORMAT_VERSION,
-        "protocol": settings.protocol,
-        "design": "before-after" if treated is None else "two-arm",
-        "patients": tables["cohort"].groupby(PATIENT_KEY).ngroups,
-        "visits": len(tables["cohort"]),
-        "verdict": "withheld",
-        "reason": NO_TIMING
-        if len(tables["cohort"])
-        else "Every visit was left out: see left_out.tsv.",
-        "primary": None,
-        "models": [],
-        "alpha": settings.verdict_alpha,
-    }
-    provenance(tables["cohort"])
-    if kept.empty:
-        slopes = pd.DataFrame(columns=["participant_id", "site", "period"])
-        return None, Results(
-            summary | {"patients_needed": verdict.MIN_PATIENTS}, tables | {"slopes": slopes}
-        )
-    study = Study.of(kept, None if treated is None else treated[kept.index])
-    tables["left_out"] = pd.concat([tables["left_out"], without_slopes(study)], ignore_index=True)
-    tables |= {"slopes": study.slope_table(), "description": describe_cohort(study)}
-    summary |= {"patients": len(study.series.site), "visits": len(kept)}
-    if reason := verdict.why_withheld(study):
-        return None, Results(
-            summary | {"reason": reason, "patients_needed": verdict.patients_needed(study)}, tables
-        )
-    return study, Results(summary, tables)
+        results = replace(results, paper=run_protocol(design, settings, progress))
+    else:
+        comparison = compare_models(design, validated.held_out, settings, progress)
+        results = replace(results, comparison=comparison)
+        scores |= comparison.conventional_scores
+    sizes = size_trials(design, results.verdict != Verdict.NOT_DETECTED, settings, progress)
+    return replace(results, trials=with_odds_ratios(sizes, scores, design.study, rng))
 
 
 def analyse(table: pd.DataFrame, settings: Analysis, progress: Progress = silent) -> Results:
-    """For a table as `io.cohort` gives it."""
-    study, start = _prepare(table, settings)
-    return _answer(study, settings, start, progress) if study else start
+    """Analyse a table as `cohort.reading` gives it."""
+    design, results = _prepare(table, settings)
+    if design is None:
+        return results
+    study, alpha, rng = design.study, settings.verdict_alpha, np.random.default_rng(settings.seed)
+    columns = study.sets[JOINT]
+    p_value = design.contrast.pattern_p(columns, rng)
+    regions = regional_effects(design, rng)
+    tested = regions[regions["measure"].isin([study.measures.names[c] for c in columns])]
+    check = recheck(design, rng)
+    validated = cross_validate(study, settings.splits, rng, settings.n_cpus, progress)
+    primary = Primary(
+        model=str(PRIMARY),
+        auc=validated.concordance.auc if validated else None,
+        ci=list(validated.concordance.interval()) if validated else None,
+        p_value=p_value,
+        direction=direction(tested["benefit_z"].to_numpy()),
+        without_months_around_start=check,
+    )
+    verdict = Verdict.EFFECT if p_value <= alpha else Verdict.NOT_DETECTED
+    reason = sentence(primary, tested.iloc[0], alpha)
+    results = replace(results, verdict=verdict, reason=reason, primary=primary, regions=regions)
+    if validated:
+        made_with = provenance(results.cohort)
+        model = fit_model(study, validated.scores, design.name, verdict.value, made_with)
+        scores = training_scores(model, study, validated.scores)
+        results = replace(results, model=model, scores=scores)
+    if len(study.panel.acquisitions) > 1:
+        results = replace(results, sites=site_effects(design, rng))
+    if settings.primary_only:
+        return results
+
+    leading = tested.groupby(tested["measure"].str[:4])["measure"].head(2).tolist()
+    results = replace(results, course=mean_course(study, leading, design.course_groups()))
+    if not validated:
+        return results
+    return _with_models_and_trials(results, design, validated, settings, rng, progress)
 
 
 def preview(table: pd.DataFrame, settings: Analysis) -> Results:
-    """Who would be analysed, without looking at any effect."""
-    study, start = _prepare(table, settings)
-    if study:
-        untreated, treated = np.bincount(study.periods.label, minlength=2)
-        start.summary["reason"] = (
-            f"There are {untreated} untreated (pre or control) and {treated} treated (post) "
-            "slopes. "
-            f"The {settings.protocol} protocol would give a verdict."
-        )
-    return start
+    """Say who would be analysed, without looking at any effect."""
+    design, results = _prepare(table, settings)
+    if design is None:
+        return results
+    untreated, treated = np.bincount(design.study.periods.treated, minlength=2)
+    reason = (
+        f"There are {untreated} untreated (pre or control) and {treated} treated (post) slopes. "
+        f"The {settings.protocol} protocol would give a verdict."
+    )
+    return replace(results, reason=reason)
 
 
 def size_trial(table: pd.DataFrame, settings: Analysis) -> tuple[pd.DataFrame, pd.DataFrame]:
-    study, start = _prepare(table, settings)
-    if study is None:
-        raise InputError(f"No trial can be sized. {start.summary['reason']}")
-    p_value = study.contrast.p_value(study.sets["joint"], np.random.default_rng(settings.seed))
-    return size_trials(study, p_value <= settings.verdict_alpha, settings)
+    """Return power against patients, and the patients needed."""
+    design, results = _prepare(table, settings)
+    if design is None:
+        raise InputError(f"No trial can be sized. {results.reason}")
+    rng = np.random.default_rng(settings.seed)
+    p_value = design.contrast.pattern_p(design.study.sets[JOINT], rng)
+    sizes = size_trials(design, p_value <= settings.verdict_alpha, settings)
+    return sizes.power, sizes.needed
+
+
+def _study_to_score(visits: pd.DataFrame, model: Model) -> Study:
+    panel = Panel.of(visits, acquisitions_in_model(visits, model))
+    division = Division.at_start(panel)
+    if model.design != BeforeAfter.name:
+        division = Division.follow_up(panel, np.ones(panel.n_patients, bool))
+    return Study(visits, panel, linearised(visits), division)
 
 
 def score(table: pd.DataFrame, model: Model, settings: Analysis) -> Results:
-    """New patients under a saved model. Nothing is learned from them."""
+    """Score new patients with a saved model. Nothing is learned from them."""
     admitted = admit(in_order(table), settings.window)
-    kept, tables = admitted.analysed, {"cohort": admitted.cohort, "left_out": admitted.left_out}
-    for column, value in provenance(kept).items():
+    for column, value in provenance(admitted.analysed).items():
         if model.provenance.get(column, value) != value:
             raise InputError(
                 f"The model was made with {column} {model.provenance[column]}, and these visits "
                 f"with {value}. Process them with the model's settings."
             )
-    in_trial = pd.Series(True, kept.index) if model.design == "two-arm" else None
-    study = None if kept.empty else Study.of(kept, in_trial)
+    study = None if admitted.analysed.empty else _study_to_score(admitted.analysed, model)
     if study is None or not len(study.timed_periods):
         raise InputError(
             "No patient can be scored. A score needs two usable visits, on different days, on one "
             "side of the start of treatment."
         )
-    tables["scores"] = scores = score_patients(model, study)
-    unscored = study.series.patients.merge(scores[PATIENT_KEY], how="left_anti")
-    unscored["reason"] = "no score: no period has visits on two days"
-    tables["left_out"] = pd.concat([tables["left_out"], unscored], ignore_index=True)
-    caution = (
-        ""
-        if model.verdict == "effect"
-        else " Its own cohort showed no effect, so the scores are noise."
+    scores = score_patients(model, study)
+    unscored = study.panel.patients.merge(scores[PATIENT_KEY], how="left_anti").assign(
+        reason="no score: no period has visits on two days", cause=LeftOut.NO_SCORE.value
     )
-    summary = {
-        "format_version": FORMAT_VERSION,
-        "protocol": "calibrated",
-        "design": model.design,
-        "patients": scores.groupby(PATIENT_KEY).ngroups,
-        "visits": len(kept),
-        "verdict": "withheld",
-        "reason": (
-            f"Patients were scored with a saved model, which tests nothing.{caution} "
-            f"{RESEARCH_ONLY}"
-        ),
-        "primary": None,
-        "models": [],
-    }
-    return Results(summary, tables)
+    caution = ""
+    if model.verdict == Verdict.NOT_DETECTED:
+        caution = " Its own cohort showed no effect, so the scores are noise."
+    return Results(
+        protocol="calibrated",
+        design=model.design,
+        alpha=settings.verdict_alpha,
+        patients=scores.groupby(PATIENT_KEY).ngroups,
+        visits=len(study.visits),
+        verdict=Verdict.WITHHELD,
+        reason=f"Patients were scored with a saved model, which tests nothing.{caution} "
+        + RESEARCH_ONLY,
+        cohort=admitted.cohort,
+        left_out=pd.concat([admitted.left_out, unscored], ignore_index=True),
+        scores=scores,
+    )

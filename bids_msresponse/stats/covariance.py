@@ -1,31 +1,43 @@
-"""Covariance of more measures than there are patients, and a limit on outliers' pull."""
+"""The covariance of more measures than there are patients, and a limit on outliers' influence."""
 
 import numpy as np
 
-from bids_msresponse.stats.series import ratio
+from bids_msresponse.stats.arrays import NEGLIGIBLE, divide
 
-# Generous on purpose. Lesions arrive in jumps, and clipping a skewed measure shifts its mean.
-WILD_TIMES_90TH_CENTILE = 5.0
-MIN_EIGENVALUE = 0.02  # Of a correlation matrix: duplicated measures must not amplify rounding.
+OUTLYING_TIMES_90TH_CENTILE = 5.0
+"""Generous on purpose: lesions arrive in jumps, and winsorising a skewed measure moves its mean."""
+MIN_EIGENVALUE = 0.02
+"""Of a correlation matrix. Measures that repeat each other must not amplify rounding error."""
 
 
-def clip_limits(noise: np.ndarray) -> np.ndarray:
-    """Per column, the size past which a value is wild.
+def winsorising_limits(noise: np.ndarray) -> np.ndarray:
+    """Return, for each column of (row, measure) `noise`, the size past which a value is outlying.
 
-    The scale is the 90th centile of the values that are not 0, so it suits a measure that rarely
-    moves and ignores a few wild values.
+    The scale is the 90th centile of the absolute values that are not 0, so it suits a measure that
+    rarely moves, and a few outliers do not raise it.
     """
     size = np.sort(np.abs(noise), axis=0)
-    moving = np.count_nonzero(size, axis=0)
-    at = np.minimum(len(size) - moving + (0.9 * (moving - 1)).astype(int), len(size) - 1)
-    return WILD_TIMES_90TH_CENTILE * size[at, np.arange(size.shape[1])]
+    nonzero = np.count_nonzero(size, axis=0)
+    centile = np.minimum(len(size) - nonzero + (0.9 * (nonzero - 1)).astype(int), len(size) - 1)
+    return OUTLYING_TIMES_90TH_CENTILE * size[centile, np.arange(size.shape[1])]
 
 
-def spikes(eigenvalues: np.ndarray, freedom: float) -> int:
-    """How many of the (ascending) eigenvalues stand above the Marchenko-Pastur edge of the rest."""
+def winsorised(noise: np.ndarray) -> np.ndarray:
+    """Return (row, measure) `noise` with outlying values brought back to `winsorising_limits`."""
+    limit = winsorising_limits(noise)
+    return np.clip(noise, -limit, limit)
+
+
+def count_spikes(eigenvalues: np.ndarray, degrees_of_freedom: float) -> int:
+    """Return how many of the ascending `eigenvalues` stand out from sampling error.
+
+    The p eigenvalues of pure noise with variance v, from n degrees of freedom, end at
+    ``v * (1 + sqrt(p / n))**2`` (Marchenko and Pastur 1967). Those above that edge are the spikes
+    of Johnstone's (2001) model.
+    """
     bulk = len(eigenvalues)
-    while bulk > 1 and len(eigenvalues) - bulk < freedom / 2:
-        edge = eigenvalues[:bulk].mean() * (1 + np.sqrt(bulk / freedom)) ** 2
+    while bulk > 1 and len(eigenvalues) - bulk < degrees_of_freedom / 2:
+        edge = eigenvalues[:bulk].mean() * (1 + np.sqrt(bulk / degrees_of_freedom)) ** 2
         if eigenvalues[bulk - 1] <= edge:
             break
         bulk -= 1
@@ -33,7 +45,7 @@ def spikes(eigenvalues: np.ndarray, freedom: float) -> int:
 
 
 def _spectrum(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """All eigenvalues of `rows.T @ rows`, ascending, and the vectors of the last `len(rows)`.
+    """Return all eigenvalues of ``rows.T @ rows``, ascending, and the last `len(rows)` vectors.
 
     With a fine atlas there are far fewer rows than measures, and their own products are quicker.
     """
@@ -42,30 +54,49 @@ def _spectrum(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return np.linalg.eigh(rows.T @ rows)
     values, vectors = np.linalg.eigh(rows @ rows.T)
     values = np.maximum(values, 0)
-    return np.pad(values, (size - count, 0)), ratio(rows.T @ vectors, np.sqrt(values))
+    return np.pad(values, (size - count, 0)), divide(rows.T @ vectors, np.sqrt(values))
 
 
-def whitener(noise: np.ndarray, freedom: float, holds_effect: bool = False) -> np.ndarray:
-    """A matrix that gives rows like those of `noise` about unit covariance; constants get weight 0.
+def whitener(
+    noise: np.ndarray, degrees_of_freedom: float, holds_effect: bool = False
+) -> np.ndarray:
+    """Return a matrix W with ``W @ W.T`` the inverse of a shrunken covariance of `noise`.
 
-    Shared modes, such as a whole brain measured too large, keep their variance. The remaining
-    eigenvalues are shrunk to their mean by as much as sampling alone would have spread them. If
-    `noise` still holds the effect, a strong one is itself a shared mode: all eigenvalues then
-    shrink alike, or a stronger effect would weigh less than noise.
+    The spikes of the correlation matrix, which are shared modes such as a whole brain measured too
+    large, keep their variance. The other eigenvalues are shrunk linearly to their mean, by as much
+    as sampling alone would have spread them, as in Ledoit and Wolf (2004). scikit-learn's
+    estimator shrinks the spikes too, which would let a scanner's shared error back in.
+
+    Parameters
+    ----------
+    noise : (row, measure) array
+        Residuals, with mean 0.
+    degrees_of_freedom : float
+        Of those residuals.
+    holds_effect : bool
+        Whether the treatment's effect is still in `noise`. A strong one is then itself a spike,
+        so all eigenvalues shrink alike; otherwise a stronger effect would count for less.
+
+    Returns
+    -------
+    (measure, measures that vary) array
+        Rows like those of `noise`, times this, have about unit covariance. A measure that never
+        varies gets no weight.
     """
-    freedom = max(freedom, 1.0)
-    sd = np.sqrt(np.square(noise).sum(axis=0) / freedom)
-    live = sd > 1e-12
-    out = np.zeros((len(sd), max(live.sum(), 1)))
-    if not live.any():
-        return out
-    values, vectors = _spectrum(noise[:, live] / (sd[live] * np.sqrt(freedom)))
-    bulk = values if holds_effect else values[: len(values) - spikes(values, freedom)]
-    by_chance = bulk.mean() ** 2 * (len(bulk) - 1) / freedom
-    bulk += min(float(ratio(by_chance, bulk.var())), 1) * (bulk.mean() - bulk)
+    degrees_of_freedom = max(degrees_of_freedom, 1.0)
+    sd = np.sqrt(np.square(noise).sum(axis=0) / degrees_of_freedom)
+    varies = sd > NEGLIGIBLE
+    result = np.zeros((len(sd), max(varies.sum(), 1)))
+    if not varies.any():
+        return result
+    values, vectors = _spectrum(noise[:, varies] / (sd[varies] * np.sqrt(degrees_of_freedom)))
+    spikes = 0 if holds_effect else count_spikes(values, degrees_of_freedom)
+    bulk = values[: len(values) - spikes]
+    sampling_variance = bulk.mean() ** 2 * (len(bulk) - 1) / degrees_of_freedom
+    bulk += min(float(divide(sampling_variance, bulk.var())), 1) * (bulk.mean() - bulk)
     gains = np.maximum(values, MIN_EIGENVALUE) ** -0.5
     # Directions that `vectors` lack have the smallest eigenvalue, and so the first gain.
-    white = vectors * (gains[-vectors.shape[1] :] - gains[0]) @ vectors.T
-    white[np.diag_indices_from(white)] += gains[0]
-    out[live] = white / sd[live, None]
-    return out
+    inverse_root = vectors * (gains[-vectors.shape[1] :] - gains[0]) @ vectors.T
+    inverse_root[np.diag_indices_from(inverse_root)] += gains[0]
+    result[varies] = inverse_root / sd[varies, None]
+    return result

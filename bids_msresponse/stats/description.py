@@ -3,8 +3,9 @@
 import numpy as np
 import pandas as pd
 
+from bids_msresponse.cohort.eligibility import LeftOut
 from bids_msresponse.cohort.schema import PATIENT_KEY
-from bids_msresponse.stats.series import ratio, summing
+from bids_msresponse.stats.arrays import centred_within
 from bids_msresponse.stats.study import Study
 
 COURSE_STEP_YEARS = 0.5
@@ -12,57 +13,61 @@ MIN_VISITS_PER_STEP = 3
 
 
 def describe_cohort(study: Study) -> pd.DataFrame:
-    table, periods = study.table, study.timed_periods
-    patients = table.groupby(PATIENT_KEY)
-    kinds = np.bincount(periods.patient, 1 + periods.post, len(study.series.site))
+    """Return `description.tsv`: counts, then the mean, SD and range of each baseline figure."""
+    visits, periods = study.visits, study.timed_periods
+    patients = visits.groupby(PATIENT_KEY)
+    pre, post = (
+        np.isin(np.arange(patients.ngroups), periods.patient[periods.post == later])
+        for later in (False, True)
+    )
     counts = {
         "patients": patients.ngroups,
-        "visits": len(table),
-        "sites": table["site"].nunique(),
-        "acquisitions": sum(map(len, study.series.acquisitions.values())),
-        "patients whose visits span the start": study.series.spanning.sum(),
-        "patients with a pre slope only": (kinds == 1).sum(),
-        "patients with a post slope only": (kinds == 2).sum(),
-        "patients with both slopes": (kinds == 3).sum(),
+        "visits": len(visits),
+        "sites": visits["site"].nunique(),
+        "acquisitions": sum(map(len, study.panel.acquisitions.values())),
+        "patients whose visits span the start": study.panel.spans_start.sum(),
+        "patients with a pre slope only": (pre & ~post).sum(),
+        "patients with a post slope only": (post & ~pre).sum(),
+        "patients with both slopes": (pre & post).sum(),
     }
-    for column in table.columns.intersection(["sex", "arm"]):
-        counts |= {
-            f"{column} {k}": n
-            for k, n in patients[column].first().value_counts().sort_index().items()
-        }
+    for column in visits.columns.intersection(["sex", "arm"]):
+        by_value = patients[column].first().value_counts().sort_index()
+        counts |= {f"{column} {value}": count for value, count in by_value.items()}
     years = patients["years_from_treatment"]
     figures = {"follow-up in years": years.max() - years.min()}
-    figures |= {c: patients[c].first() for c in ("age", "disease_duration", "edss") if c in table}
+    figures |= {c: patients[c].first() for c in ("age", "disease_duration", "edss") if c in visits}
     rows = [{"characteristic": name, "count": count} for name, count in counts.items()]
     for name, values in figures.items():
-        summary = {
+        spread = {
             "mean": values.mean(),
             "sd": values.std(),
             "min": values.min(),
             "max": values.max(),
         }
-        rows.append({"characteristic": name, "count": values.count()} | summary)
+        rows.append({"characteristic": name, "count": values.count()} | spread)
     return pd.DataFrame(rows)
 
 
-def mean_course(study: Study, names: list[str]) -> pd.DataFrame:
-    """Each measure per half year, relative to the start, with every patient's own level removed."""
-    series, groups = study.series, {"all": np.ones(len(study.table), bool)}
-    if series.treated is not None:
-        groups = {
-            "control": ~series.treated[series.patient],
-            "treated": series.treated[series.patient],
-        }
-    step, curves = np.round(series.years / COURSE_STEP_YEARS).astype(int), []
+def mean_course(study: Study, names: list[str], groups: dict[str, np.ndarray]) -> pd.DataFrame:
+    """Return `course.tsv`: the named measures by half year, relative to time zero.
+
+    In each of the `groups`, which are (patient,) masks, it is a two-way fixed-effects model of
+    patient and half year. So patients who join or leave do not move the curve.
+    """
+    panel, curves = study.panel, []
+    half_year = np.round(panel.years / COURSE_STEP_YEARS).astype(int)
     for name in names:
         column = study.measures.names.index(name)
         for group, members in groups.items():
-            rows = members & np.isfinite(study.measures.values[:, column])
-            steps, at, visits = np.unique(step[rows], return_inverse=True, return_counts=True)
+            rows = members[panel.patient] & np.isfinite(study.measures.values[:, column])
             if not rows.any():
                 continue
-            total, design = summing(series.patient[rows], len(series.site)), np.eye(len(steps))[at]
-            design -= ratio(total @ design, total.sum(axis=1)[:, None])[series.patient[rows]]
+            steps, step, visits = np.unique(
+                half_year[rows], return_inverse=True, return_counts=True
+            )
+            design = centred_within(
+                np.eye(len(steps))[step], np.ones((len(step), 1)), panel.patient[rows]
+            )
             level = np.linalg.lstsq(design, study.corrected[rows, column])[0]
             level -= level[np.argmin(np.abs(steps))]
             curve = {"years": steps * COURSE_STEP_YEARS, "change": level, "visits": visits}
@@ -71,13 +76,12 @@ def mean_course(study: Study, names: list[str]) -> pd.DataFrame:
 
 
 def without_slopes(study: Study) -> pd.DataFrame:
-    """The patients who were admitted but add nothing, with the reason."""
-    patients, number = study.series.patients, np.arange(len(study.series.site))
-    timed = np.isin(number, study.timed_periods.patient)
+    """Return left-out rows for the patients who were admitted but add nothing."""
+    panel, number = study.panel, np.arange(study.panel.n_patients)
     reason = np.where(
-        timed,
+        np.isin(number, study.timed_periods.patient),
         "no slope: a change of acquisition of unknown size hides it",
         "no slope: no period has visits on two days",
     )
-    absent = ~np.isin(number, study.periods.patient) & ~study.series.spanning
-    return patients.assign(reason=reason)[absent]
+    absent = ~np.isin(number, study.periods.patient) & ~panel.spans_start
+    return panel.patients.assign(reason=reason, cause=LeftOut.NO_SLOPE.value)[absent]

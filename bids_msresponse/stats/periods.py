@@ -1,81 +1,114 @@
-"""The periods that get a slope: before and after the start, or a trial's follow-up."""
+"""The periods that get a slope: before and after time zero, or a trial's follow-up."""
 
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
-from bids_msresponse.stats.nuisance import Lines, Nuisance
-from bids_msresponse.stats.series import Series
+from bids_msresponse.stats.lines import LineFits
+from bids_msresponse.stats.offsets import OffsetModel
+from bids_msresponse.stats.panel import Panel
 
-BASELINE_YEARS = 0.25  # A scan this shortly before randomisation starts the trial period.
-UNKNOWABLE = 1e3  # Times a slope's own variance, from an offset that nothing reveals.
+BASELINE_YEARS = 0.25
+"""A scan this shortly before randomisation starts the follow-up, as trials' protocols allow."""
+UNKNOWABLE = 1e3
+"""A slope is lost if an offset's uncertainty adds this many times its own variance."""
 
 
-def after_start(series: Series) -> np.ndarray:
-    """The visits of the later period. One on the first day of treatment ends the earlier."""
-    after = series.years > 0
-    if series.treated is None:
-        return after
-    years = pd.Series(series.years)
-    baseline = years.where(~after).groupby(series.patient).transform("max").to_numpy()
-    return after | ((series.years == baseline) & (baseline >= -BASELINE_YEARS))
+@dataclass(frozen=True, eq=False)
+class Division:
+    """How a design divides each patient's visits into an earlier and a later period.
+
+    Attributes
+    ----------
+    later : (visit,) bool array
+        Whether the visit is in the later period.
+    compared, treated : (patient, 2) bool arrays
+        Whether the earlier and the later period enter the comparison, and whether each counts as
+        treated.
+    """
+
+    later: np.ndarray
+    compared: np.ndarray
+    treated: np.ndarray
+
+    @classmethod
+    def at_start(cls, panel: Panel) -> "Division":
+        """Untreated up to time zero, and treated after it. A visit on that day is untreated."""
+        both = np.ones((panel.n_patients, 2), bool)
+        return cls(panel.years > 0, both, both & [False, True])
+
+    @classmethod
+    def follow_up(cls, panel: Panel, treated: np.ndarray) -> "Division":
+        """Only the time from baseline on, which is treated for the (patient,) `treated`."""
+        after = panel.years > 0
+        last_before = pd.Series(panel.years).where(~after).groupby(panel.patient).transform("max")
+        baseline = (panel.years == last_before) & (last_before >= -BASELINE_YEARS)
+        compared = np.tile([False, True], (panel.n_patients, 1))
+        return cls(after | baseline.to_numpy(), compared, compared & treated[:, None])
 
 
 @dataclass(frozen=True, eq=False)
 class Periods:
-    """One row per period with visits on two days or more, in the patients' order."""
+    """One row for each compared period that has visits on two days, in the patients' order.
+
+    Attributes
+    ----------
+    of_visit : (visit,) int array
+        Each visit's period, or -1.
+    patient, site : (period,) int arrays
+    post : (period,) bool array
+        Whether it is the later period.
+    treated : (period,) bool array
+        The class that classifiers predict.
+    offset_slopes : (period, 2 * acquisitions) array
+        What an offset of 1 in each acquisition adds to the period's slope, and then to the slope
+        through all of its patient's visits.
+    """
 
     of_visit: np.ndarray
     patient: np.ndarray
     site: np.ndarray
     post: np.ndarray
-    label: np.ndarray
-    """What classifiers predict: the period is on treatment."""
-    steps: np.ndarray
-    """What each acquisition's unit offset adds to the period's slope, and to its patient's."""
+    treated: np.ndarray
+    offset_slopes: np.ndarray
 
     def __len__(self) -> int:
         return len(self.patient)
 
-    def lines(self, series: Series, seen: np.ndarray) -> Lines:
-        return Lines(self.of_visit, len(self), series.years, seen)
+    def lines(self, panel: Panel, present: np.ndarray | None = None) -> LineFits:
+        """Return one line for each period, through the (visit, measure) values `present`."""
+        return LineFits(self.of_visit, len(self), panel.years, present)
 
-    def named(self, series: Series) -> pd.DataFrame:
-        rows = series.patients.iloc[self.patient].reset_index(drop=True)
+    def labels(self, panel: Panel) -> pd.DataFrame:
+        """Return each period's `participant_id`, `site` and `period` (pre or post)."""
+        rows = panel.patients.iloc[self.patient].reset_index(drop=True)
         rows = rows.assign(period=np.where(self.post, "post", "pre"))
         return rows[["participant_id", "site", "period"]]
 
 
-def find_periods(series: Series, nuisance: Nuisance | None = None) -> Periods:
-    """With `nuisance`, a period is dropped if its slope cannot be told from a change of scanner."""
-    group, groups = 2 * series.patient + after_start(series), 2 * len(series.site)
-    lines = Lines(group, groups, series.years, np.ones((len(group), 1)))
-    precision = lines.precision[:, 0]
-    keep = precision > 1e-12
-    if series.treated is not None:
-        keep[::2] = False
-    used = np.eye(series.acquisition.max() + 1)[series.acquisition]
-    steps = lines.slopes(used)
-    if nuisance is not None:
-        covariance = np.linalg.inv(nuisance.information()[nuisance.fullest])
-        for site, uncertainty in enumerate(covariance):
-            rows = np.repeat(series.site == site, 2)
-            added = ((steps[rows] @ uncertainty) * steps[rows]).sum(axis=1)
-            keep[rows] &= added * precision[rows] < UNKNOWABLE
+def find_periods(panel: Panel, division: Division, offsets: OffsetModel | None = None) -> Periods:
+    """Return the compared periods that have a slope.
+
+    With `offsets`, a period is dropped if its slope cannot be told from a change of acquisition.
+    """
+    group = 2 * panel.patient + division.later
+    lines = LineFits(group, 2 * panel.n_patients, panel.years)
+    keep = lines.has_slope[:, 0] & division.compared.ravel()
+    indicators = np.eye(panel.max_acquisitions)[panel.acquisition]
+    offset_slopes = lines.slopes(indicators)
+    if offsets is not None:
+        for site, covariance in enumerate(np.linalg.inv(offsets.information)):
+            rows = np.repeat(panel.site == site, 2)
+            added = ((offset_slopes[rows] @ covariance) * offset_slopes[rows]).sum(axis=1)
+            keep[rows] &= added * lines.precision[rows, 0] < UNKNOWABLE
     patient, post = np.divmod(np.flatnonzero(keep), 2)
-    label = post == 1 if series.treated is None else series.treated[patient]
-    of_visit = np.where(keep[group], np.cumsum(keep)[group] - 1, -1)
-    overall = Lines(series.patient, len(series.site), series.years, lines.seen).slopes(used)
-    steps = np.hstack([steps[keep], overall[patient]])
-    return Periods(of_visit, patient, series.site[patient], post == 1, label, steps)
-
-
-def slopes_or_nan(lines: Lines, values: np.ndarray) -> np.ndarray:
-    return np.where(lines.precision > 1e-12, lines.slopes(values), np.nan)
-
-
-def trajectories(slopes: np.ndarray, sides: np.ndarray) -> np.ndarray:
-    """The paper's features: each slope's sign, summed over left and right. Missing counts as 0."""
-    signs = (slopes > 1e-10).astype(np.float32) - (slopes < -1e-10)
-    return np.clip(signs @ sides.astype(np.float32), -2, 2).astype(np.int8)
+    overall = panel.patient_lines().slopes(indicators)
+    return Periods(
+        of_visit=np.where(keep[group], np.cumsum(keep)[group] - 1, -1),
+        patient=patient,
+        site=panel.site[patient],
+        post=post == 1,
+        treated=division.treated.ravel()[keep],
+        offset_slopes=np.hstack([offset_slopes[keep], overall[patient]]),
+    )

@@ -1,91 +1,104 @@
 """Each site's effect, how much the sites disagree, and how a model travels between them."""
 
+from dataclasses import dataclass
+
 import numpy as np
 import pandas as pd
 from scipy import stats
 
-from bids_msresponse.stats.comparison import primary_scores
-from bids_msresponse.stats.contrast import exceedance
-from bids_msresponse.stats.evaluation import Performance
-from bids_msresponse.stats.series import ratio, summing
+from bids_msresponse.stats.arrays import divide, runs_of
+from bids_msresponse.stats.classifiers.evaluation import Concordance
+from bids_msresponse.stats.classifiers.predictors import JOINT
+from bids_msresponse.stats.classifiers.primary import primary_scores
+from bids_msresponse.stats.contrast import permutation_p
+from bids_msresponse.stats.designs.design import Design
 from bids_msresponse.stats.study import Study
 
-FLIPS = 1999
+RELABELLINGS = 1999
 MIN_SITE_PATIENTS = 4
+COLUMNS = ["site", "patients", "informative", "effect", "low", "high", "error", "p_value"]
 
 
-def _held_out_auc(study: Study, site: int) -> float:
-    """The site's scanners are calibrated on its own scans, which takes no labels."""
-    held_out, periods = study.series.site == site, study.periods
-    scores = primary_scores(study, held_out, study.slopes.learned_from(None))
-    return Performance.of(scores[None], held_out[periods.patient][None], periods).auc
+@dataclass(frozen=True)
+class Heterogeneity:
+    """The test of whether sites differ, and Higgins and Thompson's (2002) I².
+
+    Both are None with fewer than two sites that have an effect of their own.
+    """
+
+    p_value: float | None = None
+    i_squared: float | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class SiteEffects:
+    """`sites.tsv`, and the heterogeneity."""
+
+    table: pd.DataFrame
+    heterogeneity: Heterogeneity
+
+
+def _left_out_auc(study: Study, slopes: np.ndarray, site: int) -> float:
+    """Return a site's AUC under a model of the others. Its offsets take no labels, so are kept."""
+    held_out, periods = study.panel.site == site, study.periods
+    scores = primary_scores(study, slopes, held_out)
+    return Concordance.of(scores[None], held_out[periods.patient][None], periods).auc
+
+
+def _effect_along(scores: np.ndarray, information: np.ndarray, pattern: np.ndarray) -> dict:
+    """Return the effect of (patient, coordinate) `scores` along `pattern`, by the jackknife."""
+    along, total = scores @ divide(pattern, np.linalg.norm(pattern)), information.sum()
+    effect = along.sum() / total
+    error = np.linalg.norm(divide(along - effect * information, total - information))
+    margin = error * stats.t.ppf(0.975, len(along) - 1)
+    return {"effect": effect, "low": effect - margin, "high": effect + margin, "error": error}
 
 
 def _heterogeneity_p(
-    departures: np.ndarray, weight: np.ndarray, site: np.ndarray, rng: np.random.Generator
+    scores: np.ndarray, information: np.ndarray, site: np.ndarray, rng: np.random.Generator
 ) -> float:
-    """Do the sites' sums of departures from the pooled effect exceed those with random signs?"""
-    signs = np.vstack([np.ones(len(site)), rng.choice([-1.0, 1.0], (FLIPS, len(site)))])
-    between, pooled = np.zeros(len(signs)), 0
-    for number in np.unique(site):
-        rows = site == number
+    """Test Cochran's Q over all measures, by flipping each patient's departure from the mean."""
+    departures = scores - information[:, None] * scores.sum(axis=0) / information.sum()
+    signs = np.vstack([np.ones(len(site)), rng.choice([-1.0, 1.0], (RELABELLINGS, len(site)))])
+    between, pooled = np.zeros(len(signs)), np.zeros((len(signs), scores.shape[1]))
+    for rows in runs_of(site):
         total = signs[:, rows] @ departures[rows]
-        between, pooled = (
-            between + np.square(total).sum(axis=1) / weight[rows].sum(),
-            pooled + total,
-        )
-    between -= np.square(pooled).sum(axis=1) / weight.sum()
+        between += np.square(total).sum(axis=1) / information[rows].sum()
+        pooled += total
+    between -= np.square(pooled).sum(axis=1) / information.sum()
     # Fitting the pooled effect took each patient's share of it out of their own departure.
-    between[1:] /= 1 - np.square(weight).sum() / weight.sum() ** 2
-    return float(exceedance(between[1:], between[0]))
+    between[1:] /= 1 - np.square(information).sum() / information.sum() ** 2
+    return float(permutation_p(between[1:], between[0]))
 
 
-def site_effects(study: Study, rng: np.random.Generator) -> tuple[pd.DataFrame, dict]:
-    """One row per site, and the heterogeneity.
+def site_effects(design: Design, rng: np.random.Generator) -> SiteEffects:
+    """Estimate and test the effect at each site.
 
     A site's effect is measured along the pattern found at the other sites, so that its own noise
     cannot make it look large. The unit is one visit's noise per year.
     """
-    contrast, columns, names = study.contrast, study.sets["joint"], list(study.series.acquisitions)
-    whitened = contrast.whitened(columns)
-    vectors, weight = (
-        contrast.signs[:, None] * whitened,
-        contrast.information[:, columns].mean(axis=1),
-    )
-    by_site = summing(contrast.site, len(names))
-    sums, rows = by_site @ vectors, []
-    for number, name in enumerate(names):
+    study, contrast, columns = design.study, design.contrast, design.study.sets[JOINT]
+    scores = contrast.signs[:, None] * contrast.whitened(columns)
+    information = contrast.information[:, columns].mean(axis=1)
+    slopes, rows = study.slopes.learned_from(None), []
+    for number, name in enumerate(study.panel.acquisitions):
         here = contrast.site == number
         row = {
             "site": name,
-            "patients": (study.series.site == number).sum(),
+            "patients": (study.panel.site == number).sum(),
             "informative": here.sum(),
+            "auc_left_out": _left_out_auc(study, slopes, number),
         }
-        row |= dict.fromkeys(("effect", "low", "high", "error", "p_value"), np.nan)
-        others = sums.sum(axis=0) - sums[number]
         if here.sum() >= MIN_SITE_PATIENTS:
-            row["p_value"] = contrast.among(here).p_value(columns, rng, FLIPS)
+            row["p_value"] = contrast.among(here).pattern_p(columns, rng, RELABELLINGS)
             if not here.all():
-                along = vectors[here] @ ratio(others, np.linalg.norm(others))
-                total = weight[here].sum()
-                effect = along.sum() / total
-                error = np.linalg.norm(ratio(along - effect * weight[here], total - weight[here]))
-                margin = error * stats.t.ppf(0.975, here.sum() - 1)
-                row |= {
-                    "effect": effect,
-                    "low": effect - margin,
-                    "high": effect + margin,
-                    "error": error,
-                }
-        rows.append(row | {"auc_left_out": _held_out_auc(study, number)})
-    table = pd.DataFrame(rows)
+                row |= _effect_along(scores[here], information[here], scores[~here].sum(axis=0))
+        rows.append(row)
+    table = pd.DataFrame(rows, columns=[*COLUMNS, "auc_left_out"])
     known = table[table["error"] > 0]
     if len(known) < 2:
-        return table, {"p_value": None, "i_squared": None}
+        return SiteEffects(table, Heterogeneity())
     precision = known["error"] ** -2
     q = float(precision @ (known["effect"] - np.average(known["effect"], weights=precision)) ** 2)
-    departures = vectors - weight[:, None] * vectors.sum(axis=0) / weight.sum()
-    return table, {
-        "p_value": _heterogeneity_p(departures, weight, contrast.site, rng),
-        "i_squared": max(1 - (len(known) - 1) / q, 0.0),
-    }
+    p_value = _heterogeneity_p(scores, information, contrast.site, rng)
+    return SiteEffects(table, Heterogeneity(p_value, max(1 - (len(known) - 1) / q, 0.0)))

@@ -1,4 +1,4 @@
-"""One cohort, made ready for every analysis."""
+"""One cohort, made ready for every analysis: its measures, offsets, periods and slopes."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -6,96 +6,111 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from bids_msresponse.cohort.measures import Measures, linearised
-from bids_msresponse.stats.contrast import Contrast, before_after, two_arm
-from bids_msresponse.stats.nuisance import Lines, Nuisance, observed
-from bids_msresponse.stats.periods import Periods, find_periods, slopes_or_nan
-from bids_msresponse.stats.predictors import predictor_sets
-from bids_msresponse.stats.series import Series, to_series
+from bids_msresponse.cohort.measures import Measures
+from bids_msresponse.stats.classifiers.predictors import predictor_sets
+from bids_msresponse.stats.lines import LineFits
+from bids_msresponse.stats.offsets import OffsetModel
+from bids_msresponse.stats.panel import Panel
+from bids_msresponse.stats.periods import Division, Periods, find_periods
 
 
-class Slopes:
-    """Each period's slopes, with acquisition offsets learned from chosen patients only."""
+class PeriodSlopes:
+    """Each period's slopes, corrected by offsets that are learned from chosen patients only.
 
-    def __init__(self, nuisance: Nuisance, lines: Lines, values: np.ndarray) -> None:
+    Parameters
+    ----------
+    offsets : OffsetModel
+    lines : LineFits
+        One line for each period.
+    values : (visit, measure) array
+    """
+
+    def __init__(self, offsets: OffsetModel, lines: LineFits, values: np.ndarray) -> None:
         values = np.nan_to_num(values)
-        self.nuisance, self.lines = nuisance, lines
-        self._detrended, self._raw = nuisance.lines.residuals(values), lines.slopes(values)
+        self.offsets, self.lines = offsets, lines
+        self._detrended, self._uncorrected = offsets.lines.residuals(values), lines.slopes(values)
 
     def learned_from(self, train: np.ndarray | None) -> np.ndarray:
-        offsets = self.nuisance.offsets(self._detrended, train)
-        if self.lines.seen.shape[1] > 1:
-            return self._raw - self.lines.slopes(offsets[self.nuisance.slot])
-        return self._raw - self._steps @ offsets
+        """Return (period, measure) slopes, with the offsets of the `train` patients, or of all."""
+        offsets = self.offsets.offsets(self._detrended, train)
+        if self.lines.present.shape[1] > 1:
+            return self._uncorrected - self.lines.slopes(offsets[self.offsets.slot])
+        return self._uncorrected - self._offsets_to_slopes @ offsets
 
     @cached_property
-    def _steps(self) -> np.ndarray:
-        """With no value missing, one small matrix takes offsets to the slopes that they cause."""
-        return (self.lines.total * self.lines.slope_weight[:, 0]) @ self.nuisance.by_slot.T
+    def _offsets_to_slopes(self) -> np.ndarray:
+        """(period, slot). With no value missing, one small matrix serves all measures."""
+        return (self.lines.total * self.lines.slope_weight[:, 0]) @ self.offsets.by_slot.T
 
 
 @dataclass(frozen=True, eq=False)
 class Study:
-    table: pd.DataFrame
-    """The visits that are analysed, in order."""
-    series: Series
+    """The visits that a design analyses. What is derived from them is computed on first use.
+
+    Attributes
+    ----------
+    visits : DataFrame
+        Their rows of the cohort table, in the order of `panel`.
+    sided : Measures
+        The measures with left and right apart, as the paper's classifiers take them.
+    """
+
+    visits: pd.DataFrame
+    panel: Panel
     sided: Measures
-
-    @classmethod
-    def of(cls, table: pd.DataFrame, treated: pd.Series | None = None) -> "Study":
-        return cls(table, to_series(table, treated), linearised(table))
-
-    @property
-    def design(self) -> str:
-        return "before-after" if self.series.treated is None else "two-arm"
+    division: Division
 
     @cached_property
     def measures(self) -> Measures:
+        """The measures with left and right averaged, as every test takes them."""
         return self.sided.merged()
 
     @cached_property
     def sets(self) -> dict[str, np.ndarray]:
+        """The columns of `measures` in each set of predictors."""
         return predictor_sets(self.measures.names)
 
     @cached_property
-    def nuisance(self) -> Nuisance:
-        return Nuisance(self.series, observed(self.measures.values))
+    def offsets(self) -> OffsetModel:
+        """The acquisitions' offsets in `measures`."""
+        return OffsetModel(self.panel, self.measures)
 
     @cached_property
-    def sided_nuisance(self) -> Nuisance:
-        return Nuisance(self.series, observed(self.sided.values))
-
-    @cached_property
-    def timed_periods(self) -> Periods:
-        """All with visits on two days, even where a change of scanner hides the slope."""
-        return find_periods(self.series)
-
-    @cached_property
-    def periods(self) -> Periods:
-        return find_periods(self.series, self.nuisance)
-
-    @cached_property
-    def lines(self) -> Lines:
-        return self.periods.lines(self.series, self.nuisance.lines.seen)
+    def sided_offsets(self) -> OffsetModel:
+        """The acquisitions' offsets in `sided`."""
+        return OffsetModel(self.panel, self.sided)
 
     @cached_property
     def corrected(self) -> np.ndarray:
-        return self.nuisance.corrected(self.measures.values)
+        """(visit, measure): `measures` without the offsets."""
+        return self.offsets.corrected(self.measures.values)
 
     @cached_property
-    def slopes(self) -> Slopes:
-        return Slopes(self.nuisance, self.lines, self.measures.values)
+    def timed_periods(self) -> Periods:
+        """All periods with visits on two days, even where a change of scanner hides the slope."""
+        return find_periods(self.panel, self.division)
 
     @cached_property
-    def contrast(self) -> Contrast:
-        if self.series.treated is None:
-            return before_after(self.nuisance, self.measures.values)
-        return two_arm(self.nuisance, self.periods, self.measures.values)
+    def periods(self) -> Periods:
+        """The periods whose slope can be estimated."""
+        return find_periods(self.panel, self.division, self.offsets)
+
+    @cached_property
+    def period_lines(self) -> LineFits:
+        """One line for each of `periods`."""
+        return self.periods.lines(self.panel, self.offsets.lines.present)
+
+    @cached_property
+    def slopes(self) -> PeriodSlopes:
+        """The slopes of `measures` in each of `periods`."""
+        return PeriodSlopes(self.offsets, self.period_lines, self.measures.values)
 
     def slope_table(self) -> pd.DataFrame:
-        """Yearly rates after removing acquisition offsets; logarithmic for volumes."""
+        """Return `slopes.tsv`: yearly rates without the offsets; for volumes, of the logarithm."""
+        names = self.measures.names
         if not len(self.periods):
-            return pd.DataFrame(columns=["participant_id", "site", "period", *self.measures.names])
-        rates = pd.DataFrame(slopes_or_nan(self.lines, self.corrected), columns=self.measures.names)
-        rows = self.periods.named(self.series).assign(visits=self.lines.count.max(axis=1))
-        return pd.concat([rows, rates], axis=1)
+            return pd.DataFrame(columns=["participant_id", "site", "period", *names])
+        lines = self.period_lines
+        rates = np.where(lines.has_slope, lines.slopes(self.corrected), np.nan)
+        rows = self.periods.labels(self.panel).assign(visits=lines.visits.max(axis=1))
+        return pd.concat([rows, pd.DataFrame(rates, columns=names)], axis=1)

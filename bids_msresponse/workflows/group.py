@@ -16,9 +16,9 @@ from bids_msresponse.io.tables import write_table
 from bids_msresponse.parallel import Progress, silent
 from bids_msresponse.request import GroupRequest
 from bids_msresponse.settings import Analysis
-from bids_msresponse.stats.analysis import Results, analyse, preview, score
-from bids_msresponse.stats.model_file import read_model, write_model
-from bids_msresponse.stats.scoring import Model
+from bids_msresponse.stats.analysis import analyse, preview, score
+from bids_msresponse.stats.classifiers.model import Model, read_model, write_model
+from bids_msresponse.stats.results import Results
 from bids_msresponse.workflows.console import say, showing_progress, warn
 
 SUMMARY = "group/summary.json"

@@ -4,7 +4,7 @@ import pytest
 
 from bids_msresponse import api
 from bids_msresponse.parallel import silent
-from bids_msresponse.stats.comparison import Contest
+from bids_msresponse.stats.classifiers.nested import Features, fit_all_models
 from bids_msresponse.stats.paper.confounders import confounder_check
 from tests.helpers import DATA, cohort, needs_data, study_of
 
@@ -162,9 +162,12 @@ def test_a_test_patients_data_change_nothing_that_is_fitted():
     changed.loc[rows, measures] *= np.random.default_rng(0).lognormal(
         0, 0.05, (rows.sum(), len(measures))
     )
-    contests = [Contest(study_of(t)) for t in (table, changed)]
-    before, after = (c.scores(c.observed, held_out, seed=0) for c in contests)
-    patient = contests[0].study.periods.patient
+    studies = [study_of(t) for t in (table, changed)]
+    before, after = (
+        fit_all_models(Features.observed(s), s.sets, s.sided.sides()[1], held_out, seed=0)
+        for s in studies
+    )
+    patient = studies[0].periods.patient
     others = held_out[patient] & (patient > 0)
     assert len(before) == 24
     for model in before:

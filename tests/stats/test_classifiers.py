@@ -4,10 +4,12 @@ from sklearn.ensemble import ExtraTreesClassifier
 from sklearn.metrics import f1_score, matthews_corrcoef, roc_auc_score
 from sklearn.svm import SVC
 
-from bids_msresponse.stats.evaluation import Performance, classification, held_out_patients
-from bids_msresponse.stats.forest import forest_scores
+from bids_msresponse import api
+from bids_msresponse.stats.classifiers.evaluation import Concordance, classification_metrics
+from bids_msresponse.stats.classifiers.forest import forest_scores
+from bids_msresponse.stats.classifiers.splits import held_out_patients
+from bids_msresponse.stats.classifiers.svm import svm_scores
 from bids_msresponse.stats.periods import Periods
-from bids_msresponse.stats.svm import svm_scores
 from tests.helpers import cohort, study_of
 
 
@@ -52,8 +54,8 @@ def test_metrics_match_scikit_learn():
     x, y, test = problem(130, 1, 1)
     scores, rows = x.T.astype(float), np.arange(130)
     periods = Periods(rows, rows, 0 * rows, y, y, np.empty(0))
-    figures, called = classification(scores, test, y), scores[test] > 0
-    assert Performance.of(scores, test, periods).auc == pytest.approx(mean_auc(scores, y, test))
+    figures, called = classification_metrics(scores, test, y), scores[test] > 0
+    assert Concordance.of(scores, test, periods).auc == pytest.approx(mean_auc(scores, y, test))
     assert figures["f_score"][0] == pytest.approx(f1_score(y[test[0]], called))
     assert figures["matthews"][0] == pytest.approx(matthews_corrcoef(y[test[0]], called))
 
@@ -63,3 +65,13 @@ def test_every_patient_is_held_out_once_in_five_splits():
     held_out = held_out_patients(study.periods, 40, 10, np.random.default_rng(0))
     assert (held_out[:5].sum(axis=0) == 1).all()
     assert (held_out.sum(axis=1) == 8).all()
+
+
+@pytest.mark.parametrize("two_arm", [False, True])
+@pytest.mark.parametrize("per_site", [2, 5, 9])
+def test_small_sites_still_give_an_auc_a_model_and_scores(per_site, two_arm):
+    table = cohort(patients=54, effect=0.9, affected=0.8, noise=0.006, two_arm=two_arm)
+    table["site"] = (table.groupby("participant_id").ngroup() // per_site).map("site{}".format)
+    results = api.analyse(table, primary_only=True, splits=20)
+    assert results.summary["primary"]["auc"] > 0.85
+    assert results.model and results.tables["scores"]["score"].notna().all()

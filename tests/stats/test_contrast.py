@@ -1,25 +1,27 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
 
-from tests.helpers import cohort, study_of
+from bids_msresponse.stats.offsets import OffsetModel
+from tests.helpers import cohort, design_of, study_of
 
 
 def p_value(table, count=199):
-    study = study_of(table)
-    return study.contrast.p_value(study.sets["joint"], np.random.default_rng(0), count)
+    design = design_of(table)
+    return design.contrast.pattern_p(design.study.sets["joint"], np.random.default_rng(0), count)
 
 
 @pytest.mark.parametrize("missing", [0, 0.1])
 def test_change_in_rate_equals_a_full_least_squares_fit(missing):
-    study = study_of(cohort(effect=0.5, upgrades=0.6, missing=missing, shares=(0.6, 0.1, 0.3)))
-    series = study.series
+    design = design_of(cohort(effect=0.5, upgrades=0.6, missing=missing, shares=(0.6, 0.1, 0.3)))
+    study, changes = design.study, design.contrast.rate_changes().change
+    series = study.panel
     who = np.eye(len(series.site))[series.patient]
     years = series.years[:, None]
     design = np.hstack([np.maximum(years, 0), who, who * years, np.eye(6)[series.acquisition]])
-    for values, ours in zip(
-        study.measures.values.T, study.contrast.estimates().change, strict=True
-    ):
+    for values, ours in zip(study.measures.values.T, changes, strict=True):
         seen = np.isfinite(values)
         assert ours == pytest.approx(
             np.linalg.lstsq(design[seen], values[seen])[0][0], rel=1e-3, abs=1e-6
@@ -30,7 +32,7 @@ def test_a_scanners_offset_changes_nothing():
     table = cohort(upgrades=0.7)
     shifted = table.copy()
     shifted.loc[table.scanner == "scanner4", table.filter(like="vol_").columns] *= 1.04
-    before, after = (study_of(t).contrast.contributions for t in (table, shifted))
+    before, after = (design_of(t).contrast.scores for t in (table, shifted))
     np.testing.assert_allclose(after, before, atol=1e-6)
 
 
@@ -54,7 +56,7 @@ def test_an_effect_is_found_with_more_measures_than_patients(two_arm):
 
 
 def test_intervals_cover_the_true_change_of_zero():
-    estimates = [study_of(cohort(seed, patients=15)).contrast.estimates() for seed in range(40)]
+    estimates = [design_of(cohort(seed, patients=15)).contrast.rate_changes() for seed in range(40)]
     assert 0.92 < np.mean([np.abs(e.change) < e.margin for e in estimates]) < 0.99
 
 
@@ -69,12 +71,31 @@ def test_a_slower_site_with_only_treated_scans_is_no_effect():
 def test_flipping_keeps_the_shared_decline_and_removes_the_effect():
     study = study_of(cohort(effect=1.0, affected=1.0, noise=0.002))
     signs = np.resize([1.0, -1.0], 40)
-    flipped = study.nuisance.flipped(study.measures.values, signs)
+    flipped = study.offsets.sign_flipped(study.measures.values, signs)
     real, null = (
-        study.lines.slopes(v)[:, study.sets["regional_atrophy"]].mean(axis=1)
+        study.period_lines.slopes(v)[:, study.sets["regional_atrophy"]].mean(axis=1)
         for v in (study.measures.values, flipped)
     )
-    post = study.periods.label
+    post = study.periods.treated
     assert real[post].mean() - real[~post].mean() > 0.006
     assert abs(null[post].mean() - null[~post].mean()) < 0.001
     assert null.mean() == pytest.approx(real.mean(), rel=0.15)
+
+
+def test_a_change_of_flair_alone_gives_volumes_no_offset():
+    study = study_of(cohort(upgrades=0.6))
+    panel, names = study.panel, study.measures.names
+    split = 2 * panel.acquisition + (panel.years > 1)
+    finer = replace(
+        panel,
+        acquisition=split,
+        volume_acquisition=2 * panel.acquisition,
+        acquisitions={"site": list("abcdefghijkl")},
+    )
+    residuals = OffsetModel(finer, study.measures).residuals(study.measures.values)
+    who = np.eye(panel.n_patients)[panel.patient]
+    for name, acquisition in (("vol_region01", panel.acquisition), ("disc_region01", split)):
+        design = np.hstack([who, who * panel.years[:, None], np.eye(12)[acquisition]])
+        values = study.measures.values[:, names.index(name)]
+        expected = values - design @ np.linalg.lstsq(design, values)[0]
+        np.testing.assert_allclose(residuals[:, names.index(name)], expected, atol=1e-6)

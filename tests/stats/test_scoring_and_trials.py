@@ -7,8 +7,10 @@ from scipy import stats
 from sklearn.metrics import roc_auc_score
 
 from bids_msresponse import api
-from bids_msresponse.stats.fisher import _exact_p
-from bids_msresponse.stats.trials import Endpoint, power_curve
+from bids_msresponse.stats.trials.fisher import exact_p
+from bids_msresponse.stats.trials.plans import TwoArmPlan
+from bids_msresponse.stats.trials.population import Population
+from bids_msresponse.stats.trials.sizing import power_curve
 from tests.helpers import ROOT, cohort
 
 SOURCE = {"effect": 0.8, "affected": 0.5, "upgrades": 0.4}
@@ -60,6 +62,32 @@ def test_a_model_of_another_atlas_or_format_is_refused(trained, tmp_path):
         api.load_model(tmp_path / "model.json")
 
 
+@pytest.mark.parametrize(
+    ("spoil", "entry"),
+    [
+        (lambda m: m["weights"].__setitem__(1, None), "weights: 1"),
+        (lambda m: m["centre"].__setitem__(0, "0.1"), "centre: 0"),
+        (lambda m: m["limit"].__setitem__(0, float("nan")), "limit: 0"),
+        (lambda m: m["weights"].pop(), "one number for each measure"),
+        (lambda m: m.update(visit_noise="high"), "visit_noise"),
+        (lambda m: m.update(usual_precision=0), "usual_precision"),
+        (lambda m: m.update(reference={}), "reference"),
+        (lambda m: m["reference"].update(treated=[1.0]), "reference: treated"),
+        (lambda m: m.update(design="crossover"), "design"),
+        (lambda m: m.pop("sites"), "sites"),
+        (lambda m: m["sites"]["unnamed"]["information"][0].__setitem__(0, -1.0), "definite"),
+        (lambda m: m["sites"]["unnamed"]["offsets"].pop(), "each acquisition"),
+    ],
+)
+def test_a_damaged_model_is_refused_with_its_entry(trained, tmp_path, spoil, entry):
+    path = tmp_path / "model.json"
+    api.save_model(trained.model, path)
+    spoil(content := json.loads(path.read_text()))
+    path.write_text(json.dumps(content))
+    with pytest.raises(api.InputError, match=f"model.json is not a saved model .*{entry}"):
+        api.load_model(path)
+
+
 def test_files_of_format_1_still_open():
     stored = ROOT / "tests/stored/format-1"
     scores = api.score(
@@ -71,8 +99,8 @@ def test_files_of_format_1_still_open():
 
 
 def test_sample_size_of_one_measure_matches_the_t_test():
-    endpoint = Endpoint(np.array([0.4]), (0, 1), np.zeros((1, 1)), np.eye(1))
-    size = power_curve(endpoint, 1.0, "two-arm", np.array([[1.0, 0]]), 0.05, seed=0).patients(0.8)
+    endpoint = Population(np.array([0.4]), (0, 1), np.zeros((1, 1)), np.eye(1))
+    size = power_curve(endpoint, 1.0, TwoArmPlan(np.array([[1.0, 0]])), 0.05, seed=0).patients(0.8)
     assert size == pytest.approx(
         4 * (stats.norm.ppf(0.975) + stats.norm.ppf(0.8)) ** 2 / 0.4**2, rel=0.2
     )
@@ -96,4 +124,4 @@ def test_a_weaker_effect_needs_more_patients_and_none_gets_no_size():
 
 @pytest.mark.parametrize("table", np.random.default_rng(0).integers(0, 15, (8, 4)).tolist())
 def test_fishers_test_matches_scipy(table):
-    assert _exact_p(*table) == pytest.approx(stats.fisher_exact(np.reshape(table, (2, 2))).pvalue)
+    assert exact_p(*table) == pytest.approx(stats.fisher_exact(np.reshape(table, (2, 2))).pvalue)

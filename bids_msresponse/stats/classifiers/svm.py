@@ -2,18 +2,27 @@
 
 It solves scikit-learn's problem by the same second-order SMO (Fan, Chen and Lin 2005). The kernel
 is computed once for all splits, and identical rows of one class merge into one with a larger bound.
+That is what makes the paper's search feasible: see the `search` part of ``benchmarks/speed.py``.
 """
 
 import numba
 import numpy as np
 
 PENALTY = 10.0
+"""C, from Kanber et al. 2019."""
 TOLERANCE = 1e-3
+"""On the optimality conditions, as in LIBSVM."""
 
 
 @numba.njit(cache=True, nogil=True, fastmath={"reassoc", "contract", "arcp", "nsz"})
 def _solve(kernel: np.ndarray, low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, float]:
-    """Signed coefficients within [low, high] and the intercept, for a kernel with unit diagonal."""
+    """Solve the dual problem, for a kernel with unit diagonal.
+
+    It maximises ``y . c - c . K c / 2`` over signed coefficients c with ``sum(c) = 0`` and
+    ``low <= c <= high``. Each step moves the pair (i, j) that gains most. `error` is the gradient,
+    and the fit is done when no coefficient that can rise has a larger one than any that can fall.
+    Returns the coefficients and the intercept.
+    """
     n = len(low)
     coefficient, gain = np.zeros(n), np.empty(n)
     error = np.where(high > 0, 1.0, -1.0)
@@ -45,6 +54,7 @@ def _solve(kernel: np.ndarray, low: np.ndarray, high: np.ndarray) -> tuple[np.nd
 def _fit_splits(
     kernel: np.ndarray, point: np.ndarray, label: np.ndarray, train: np.ndarray, test: np.ndarray
 ) -> np.ndarray:
+    """Fit and score each split. `point` is each row's place among the distinct rows of `kernel`."""
     scores = np.zeros(test.shape)
     for split in range(len(train)):
         rows = np.flatnonzero(train[split])
@@ -74,7 +84,21 @@ def _fit_splits(
 def svm_scores(
     features: np.ndarray, label: np.ndarray, train: np.ndarray, test: np.ndarray, seed: int = 0
 ) -> np.ndarray:
-    """(split, row) decision values for the `test` rows; `train` and `test` are such masks."""
+    """Fit one machine for each split, with the kernel ``exp(-|x - x'|² / features)``.
+
+    Parameters
+    ----------
+    features : (row, feature) array
+    label : (row,) bool array
+    train, test : (split, row) bool arrays
+    seed : int
+        Unused, since the fit is not random. It keeps the signature that of `forest_scores`.
+
+    Returns
+    -------
+    (split, row) array
+        Decision values for the test rows, and 0 elsewhere.
+    """
     rows = np.ascontiguousarray(features)
     as_bytes = rows.view(f"V{rows.itemsize * rows.shape[1]}")[:, 0]
     _, first, point = np.unique(as_bytes, return_index=True, return_inverse=True)

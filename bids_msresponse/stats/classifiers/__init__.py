@@ -1,0 +1,1 @@
+"""Models that tell treated periods from untreated ones, and their evaluation."""

@@ -1,0 +1,1 @@
+"""Study designs: each has its time zero, its estimator, its null and its reasons to withhold."""

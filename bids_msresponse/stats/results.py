@@ -1,0 +1,131 @@
+"""What an analysis found, as typed records, and as `summary.json` and the tables show it."""
+
+from dataclasses import asdict, dataclass, fields
+from enum import StrEnum
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from bids_msresponse.settings import FORMAT_VERSION
+from bids_msresponse.stats.classifiers.comparison import ModelComparison
+from bids_msresponse.stats.classifiers.model import Model
+from bids_msresponse.stats.regions import Direction
+from bids_msresponse.stats.sites import SiteEffects
+from bids_msresponse.stats.trials.sizing import TrialSizes
+
+if TYPE_CHECKING:
+    from bids_msresponse.stats.paper.tables import PaperTables
+
+
+class Verdict(StrEnum):
+    """The answer. The manual's page on the verdict says what each shows."""
+
+    EFFECT = "effect"
+    NOT_DETECTED = "not-detected"
+    WITHHELD = "withheld"
+
+
+@dataclass(frozen=True)
+class Recheck:
+    """The test on fewer visits. Its p-value is None where too few patients remain."""
+
+    p_value: float | None
+    patients: int
+
+
+@dataclass(frozen=True)
+class Primary:
+    """The p-value behind the verdict, and the primary model's AUC with its 95% limits."""
+
+    model: str
+    auc: float | None
+    ci: list[float] | None
+    p_value: float
+    direction: Direction
+    without_months_around_start: Recheck | None
+
+
+@dataclass(frozen=True, eq=False)
+class Results:
+    """Everything that the group level finds. A field is None where that step did not run.
+
+    The data frames are the files of the same name, which the manual's page on outputs describes.
+    """
+
+    protocol: str
+    design: str
+    alpha: float
+    patients: int
+    visits: int
+    verdict: Verdict
+    reason: str
+    cohort: pd.DataFrame
+    left_out: pd.DataFrame
+    patients_needed: int | None = None
+    primary: Primary | None = None
+    model: Model | None = None
+    slopes: pd.DataFrame | None = None
+    description: pd.DataFrame | None = None
+    regions: pd.DataFrame | None = None
+    scores: pd.DataFrame | None = None
+    course: pd.DataFrame | None = None
+    sites: SiteEffects | None = None
+    comparison: ModelComparison | None = None
+    paper: "PaperTables | None" = None
+    trials: TrialSizes | None = None
+
+    @property
+    def models(self) -> pd.DataFrame | None:
+        """`models.tsv`, from whichever protocol ran."""
+        source = self.comparison or self.paper
+        return source.models if source else None
+
+    @cached_property
+    def tables(self) -> dict[str, pd.DataFrame]:
+        """Every table, by its path under `group/` without `.tsv`."""
+        named = {field.name: getattr(self, field.name) for field in fields(self)}
+        named |= {"models": self.models, "sites": self.sites and self.sites.table}
+        if self.comparison:
+            named |= {"dimensions": self.comparison.dimensions, "roc": self.comparison.roc}
+        if self.trials:
+            named |= {"trial": self.trials.power, "sample_sizes": self.trials.needed}
+        if self.paper:
+            named |= {
+                f"paper/{name}": t for name, t in vars(self.paper).items() if name != "models"
+            }
+        if self.protocol == "paper" and self.course is not None:
+            named |= {"paper/table6_cohort": self.description, "paper/figure4_course": self.course}
+        return {name: table for name, table in named.items() if isinstance(table, pd.DataFrame)}
+
+    @cached_property
+    def summary(self) -> dict[str, Any]:
+        """The content of `summary.json`."""
+        summary: dict[str, Any] = {
+            "format_version": FORMAT_VERSION,
+            "protocol": self.protocol,
+            "design": self.design,
+            "patients": self.patients,
+            "visits": self.visits,
+            "verdict": self.verdict.value,
+            "reason": self.reason,
+            "primary": self.primary and asdict(self.primary),
+            "models": [] if self.models is None else _model_summaries(self.models),
+            "alpha": self.alpha,
+        }
+        if self.patients_needed is not None:
+            summary["patients_needed"] = self.patients_needed
+        if self.sites:
+            summary["heterogeneity"] = asdict(self.sites.heterogeneity)
+            summary["sites"] = self.sites.table.to_dict("records")
+        if self.comparison:
+            summary["high_against_low"] = self.comparison.dimensions.to_dict("records")
+        if self.trials:
+            summary["sample_sizes"] = self.trials.needed.to_dict("records")
+        return summary
+
+
+def _model_summaries(models: pd.DataFrame) -> list[dict]:
+    keys = ["name", "predictors", "classifier", "auc", "null_auc", "p_value", "note"]
+    limits = models[["low", "high"]].to_numpy().tolist()
+    return models.reindex(columns=keys).assign(ci=limits).to_dict("records")

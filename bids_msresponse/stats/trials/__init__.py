@@ -1,0 +1,1 @@
+"""Simulated trials: how many patients a future study needs."""
