@@ -9,19 +9,19 @@ import pandas as pd
 from scipy import ndimage
 
 from benchmarks.common import COMMAND, report, run_parts, timed
-from bids_msresponse.imaging.lesions import find_lesions
+from bids_msresponse.imaging.lesions import TOUCHING, find_lesions
 from bids_msresponse.imaging.network import Network
-from bids_msresponse.imaging.parcellation import labels_onto
-from bids_msresponse.imaging.patient import Examined, fit_patient, place_visits
+from bids_msresponse.imaging.parcellation import resample_labels
+from bids_msresponse.imaging.patient import ExaminedVisit, fit_patient, place_visits
 from bids_msresponse.imaging.quality import Quality
-from bids_msresponse.imaging.visit import prepare_visit
 from bids_msresponse.imaging.volume import Volume, average_onto, resample, smooth
 from bids_msresponse.io import resources
 from bids_msresponse.io.images import read_volume, write_volume
 from bids_msresponse.io.names import visit_stem
-from bids_msresponse.simulate.acquisition import degrade, random_pose, slab_average
+from bids_msresponse.simulate.acquisition import add_bias_and_noise, random_pose, slab_average
 from bids_msresponse.simulate.dataset import padded
 from bids_msresponse.simulate.scans import lesion_balls, shrinking
+from training import raters
 from training.split import FOLDS, HELD_OUT_ANATOMY
 
 VENTRICLES = (4, 11, 49, 50, 51, 52)
@@ -79,28 +79,19 @@ def thickened(scan, mm, seed):
 
 def _patients(args, datasets):
     """Each rated visit: its name, fold, scans, and lesions by the network that never saw it."""
-    models = resources.models(2)
-    for mask in sorted(args.data.glob(f"{datasets}/derivatives/expert/**/*_label-L_mask.nii.gz")):
-        stem = str(mask).replace("/derivatives/expert", "").removesuffix("_label-L_mask.nii.gz")
-        name = Path(stem).relative_to(args.data).as_posix()
+    pretrained = resources.pretrained(2)
+    for name in raters.rated_visits(args.data, datasets):
         (fold,) = (k for k, names in enumerate(FOLDS) if name.startswith(names))
-        scans = (read_volume(Path(f"{stem}_{s}.nii.gz")) for s in ("T1w", "FLAIR"))
-        visit = prepare_visit(*scans, models.template)
-        yield mask, fold, visit, find_lesions(visit, models.priors, [models.lesions[fold]])
-
-
-def _rated(path, visit):
-    """The raters' mask, in the visit's space."""
-    mask = read_volume(path)
-    return mask.with_data(mask.data > 0).moved(np.linalg.inv(visit.visit_to_flair))
+        visit, network = raters.load_visit(args.data, name), pretrained.lesion_networks[fold]
+        yield name, fold, visit, find_lesions(visit, pretrained.priors, [network])
 
 
 def lesions(args):
     """lesion Dice of the one network that never saw the patient, or the site"""
     for dataset in ("ms-thick-slice", "ms-followup", "ms-isotropic"):
         scores = []
-        for path, _, visit, found in _patients(args, dataset):
-            rated = _rated(path, visit)
+        for name, _, visit, found in _patients(args, dataset):
+            rated = raters.rated_mask(args.data, name, raters.LESIONS, visit)
             scores.append(dice(resample(found, rated.grid, nearest=True).data, rated.data))
         report(dataset, mean=np.mean(scores), lowest=min(scores), each=np.round(scores, 2).tolist())
 
@@ -111,13 +102,15 @@ def ventricles(args):
         print("Not measured: the shipped network saw these patients. Run training.tissue first.")
         return
     scores = []
-    for path, fold, visit, found in _patients(args, "ms-thick-slice"):
+    for name, fold, visit, found in _patients(args, "ms-thick-slice"):
         network = Network((args.work / f"tissue-{fold}.onnx").read_bytes(), 2)
-        models = replace(resources.models(2), tissue=network)
-        placed = place_visits({"visit": Examined(visit, Quality(), found)}, models)
-        labels = fit_patient(placed, set(), resources.atlas(), models).parcellation.labels
-        rated = _rated(path.with_name(path.name.replace("label-L", "desc-ventricles")), visit)
-        drawn = labels_onto(labels.moved(placed["visit"].patient_to_visit), rated.grid)
+        pretrained = replace(resources.pretrained(2), tissue_network=network)
+        placed = place_visits(
+            {"visit": ExaminedVisit(visit, Quality(), found)}, pretrained.template
+        )
+        labels = fit_patient(placed, set(), resources.atlas(), pretrained).parcellation.labels
+        rated = raters.rated_mask(args.data, name, raters.VENTRICLES, visit)
+        drawn = resample_labels(labels.moved(placed["visit"].patient_to_visit), rated.grid)
         scores.append(dice(np.isin(drawn, VENTRICLES), rated.data))
     report(
         "9 patients", mean=np.mean(scores), lowest=min(scores), each=np.round(scores, 2).tolist()
@@ -132,7 +125,7 @@ def regions(args):
         for mm in (1, 6):
             thick = thickened(scan, mm, int(person))
             write_visits(root, f"{person}at{mm}", [{"T1w": thick}])
-            truths[person, mm] = labels_onto(labels, thick.grid)
+            truths[person, mm] = resample_labels(labels, thick.grid)
     out, indices = participant(args, root), [r.index for r in resources.atlas().regions if r.key]
     for mm in (1, 6):
         scores = []
@@ -164,7 +157,9 @@ def change(args):
                     f"{person}{case}{mm}",
                     [{"T1w": thickened(first, mm, 1)}, {"T1w": thickened(scan, mm, 2)}],
                 )
-        other = degrade(first.with_data(first.data**1.25), 0.1, 0, np.random.default_rng(0))
+        other = add_bias_and_noise(
+            first.with_data(first.data**1.25), 0.1, 0, np.random.default_rng(0)
+        )
         write_visits(
             root,
             f"{person}contrast",
@@ -246,7 +241,9 @@ def new_lesions(args):
             rng = np.random.default_rng(1)
             cut = {k: slab_average(v, spacing or v.grid.spacing, pose) for k, v in images.items()}
             return {
-                k: degrade(v.with_data(v.data**power), 0.08, 0.01 * v.data.max() ** power / 3, rng)
+                k: add_bias_and_noise(
+                    v.with_data(v.data**power), 0.08, 0.01 * v.data.max() ** power / 3, rng
+                )
                 for k, v in cut.items()
             }
 
@@ -258,8 +255,8 @@ def new_lesions(args):
         new = read_volume(
             out / f"{visit_stem(f'sub-{person}inserted', 'ses-2')}_desc-newlesions_mask.nii.gz"
         )
-        pieces, count = ndimage.label(new.data, np.ones((3, 3, 3)))
-        hits = [set(pieces[average_onto(ball, new.grid).data > 0.1]) - {0} for ball in balls]
+        components, count = ndimage.label(new.data, TOUCHING)
+        hits = [set(components[average_onto(ball, new.grid).data > 0.1]) - {0} for ball in balls]
         grey = (change_in(out, f"{person}inserted") - change_in(out, f"{person}same")).filter(
             regex="^vol_(?!.*(white|ventricle|stem))"
         )

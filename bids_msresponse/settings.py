@@ -120,7 +120,8 @@ class Processing(Settings):
 
     atlas: str = flag(
         str,
-        "{default} (default), a TemplateFlow atlas, or a label image with its TSV",
+        "{default} (default), a TemplateFlow atlas as NAME or NAME:VARIANT, or a label image "
+        "with its TSV",
         default=DEFAULT_ATLAS,
         metavar="NAME|FILE",
     )

@@ -7,8 +7,8 @@ import pandas as pd
 from nilearn import datasets
 from scipy import ndimage
 
-from bids_msresponse.imaging.deformable import landmarks, register
-from bids_msresponse.imaging.parcellation import spread
+from bids_msresponse.imaging.nonrigid import register, tissue_features
+from bids_msresponse.imaging.parcellation import expand_labels
 from bids_msresponse.imaging.template import COARSE_GRID, GRID, Tissue
 from bids_msresponse.imaging.volume import Volume, resample, smooth
 from bids_msresponse.io import resources
@@ -35,7 +35,7 @@ def _mirror_labels(names: pd.Series) -> np.ndarray:
     return mirror
 
 
-def _template_landmarks() -> Volume:
+def _template_features() -> Volume:
     maps = (datasets.load_mni152_gm_template(1), datasets.load_mni152_wm_template(1))
     both = Volume(np.stack([m.get_fdata(dtype=np.float32) for m in maps], -1), maps[0].affine)
     return resample(smooth(both, 1.0), COARSE_GRID)
@@ -49,25 +49,29 @@ def _symmetric_mean(volumes: list[Volume]) -> Volume:
 def main() -> None:
     args = arguments(__doc__).parse_args()
     people = load(args.work / "anatomy.pickle")
-    tissues = (resample(p["tissue"], GRID, nearest=True).data for p in people)
-    marks = [landmarks(Volume(one_hot(tissue), GRID.affine)) for tissue in tissues]
+    tissues = (resample(p.tissue, GRID, nearest=True).data for p in people)
+    features = [tissue_features(Volume(one_hot(tissue), GRID.affine)) for tissue in tissues]
 
     # First to the template's grey and white matter, which fixes the space; then to their own mean.
     grey_white, target = (
         np.array([[1, 0], [0, 1], [0, 0], [1, 0]], np.float32),
-        _template_landmarks(),
+        _template_features(),
     )
-    warps = [register(target, m.with_data(m.data @ grey_white)).forward for m in marks]
-    mean = _symmetric_mean([resample(m, COARSE_GRID, w) for m, w in zip(marks, warps, strict=True)])
-    warps = [register(mean, m).forward for m in marks]
-    mean = _symmetric_mean([resample(m, COARSE_GRID, w) for m, w in zip(marks, warps, strict=True)])
+    warps = [register(target, m.with_data(m.data @ grey_white)).forward for m in features]
+    mean = _symmetric_mean(
+        [resample(m, COARSE_GRID, w) for m, w in zip(features, warps, strict=True)]
+    )
+    warps = [register(mean, m).forward for m in features]
+    mean = _symmetric_mean(
+        [resample(m, COARSE_GRID, w) for m, w in zip(features, warps, strict=True)]
+    )
 
     table = pd.read_csv(args.data / "labelled-anatomy/derivatives/expert/dseg.tsv", sep="\t")
     names = table.set_index("index")["name"]
     mirror, merge = _mirror_labels(names).astype(np.uint8), np.arange(256, dtype=np.uint8)
     merge[list(VESSELS)] = list(VESSELS.values())
     brains = [
-        merge[resample(p["labels"], GRID, w, nearest=True).data]
+        merge[resample(p.labels, GRID, w, nearest=True).data]
         for p, w in zip(people, warps, strict=True)
     ]
     brains += [mirror[brain[::-1]] for brain in brains]
@@ -84,7 +88,7 @@ def main() -> None:
     total[Tissue.OUTSIDE] = 1 - total.sum(axis=0)
     np.savez_compressed(
         resources.RESOURCES / "atlas.npz",
-        by_tissue=np.array([spread(labels) for labels in by_tissue]),
+        by_tissue=np.array([expand_labels(labels) for labels in by_tissue]),
         tissue=total.argmax(axis=0).astype(np.uint8),
         landmarks=np.round(255 * mean.data).astype(np.uint8),
     )

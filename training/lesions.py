@@ -10,12 +10,17 @@ from scipy import ndimage
 from torch import Tensor
 from torch.nn import functional
 
-from bids_msresponse.imaging.lesions import network_slices, views
-from bids_msresponse.imaging.template import GRID, Tissue
+from bids_msresponse.imaging.lesions import network_slices, view_axes
+from bids_msresponse.imaging.template import GRID, white_matter_prior
 from bids_msresponse.imaging.visit import Visit
 from bids_msresponse.imaging.volume import Volume, average_onto, resample
 from bids_msresponse.io import resources
-from bids_msresponse.simulate.acquisition import degrade, random_field, random_pose, slab_average
+from bids_msresponse.simulate.acquisition import (
+    add_bias_and_noise,
+    random_field,
+    random_pose,
+    slab_average,
+)
 from training.networks import LesionNetwork, export, train
 from training.prepare import arguments, lesion_shapes, load
 from training.split import FOLDS
@@ -36,7 +41,7 @@ class Stack:
     ) -> None:
         flair, t1w, mask = scans
         priors = resources.priors().moved(template_to_visit)
-        slices = network_slices(flair, t1w, priors, rng.choice(views(flair)))
+        slices = network_slices(flair, t1w, priors, rng.choice(view_axes(flair)))
         truth = resample(mask, slices.grid).data > 0.45
         self.data = torch.from_numpy(np.concatenate([slices.data, truth[..., None]], -1)).half()
         brain = slices.data[..., 4] > 0.2
@@ -45,6 +50,7 @@ class Stack:
         self.places = [p for p in places if len(p)]
 
     def patch(self, rng: np.random.Generator) -> Tensor:
+        """(channel, `PATCH`, `PATCH`), turned, scaled and with a new contrast and noise."""
         pool = self.places[rng.integers(len(self.places))]
         k, *centre = pool[rng.integers(len(pool))]
         plane = self.data[k].permute(2, 0, 1).float()[None]
@@ -93,8 +99,7 @@ def _add_lesions(scans: Scans, shape: Volume, visit: Visit, rng: np.random.Gener
     flair, t1w, mask = scans
     place = visit.template_to_visit @ from_matvec(np.diag([rng.choice([-1, 1]), 1, 1]))
     place = place @ random_pose(GRID, 5, 5, rng)
-    priors = resources.priors()
-    white = priors.with_data(priors.data[..., Tissue.WHITE_MATTER]).moved(visit.template_to_visit)
+    white = white_matter_prior(resources.priors()).moved(visit.template_to_visit)
     t1w = average_onto(t1w, flair.grid)
     share = average_onto(shape.moved(place), flair.grid).data
     share *= (resample(white, flair.grid).data > 0.5) & (t1w.data > 0.95) & (flair.data > 0.7)
@@ -138,7 +143,7 @@ def _stacks(data: Path, work: Path, fold: int) -> Iterator[tuple[str, Stack]]:
         flair, t1w = (draw_scan(brain, is_flair, rng, stripped) for is_flair in (True, False))
         scans = flair, t1w, flair.with_data(brain.lesions.astype(np.float32))
         flair, t1w, mask = scans if i % 3 else _thicken(scans, rng)
-        noisy = degrade(flair, 0.03, rng.uniform(0.01, 0.05), rng)
+        noisy = add_bias_and_noise(flair, 0.03, rng.uniform(0.01, 0.05), rng)
         yield "synthetic", Stack((noisy, t1w, mask), np.eye(4), rng)
 
 

@@ -62,6 +62,8 @@ class TissueNetwork(nn.Module):
 
 
 class LesionNetwork(nn.Sequential):
+    """From (batch, 9, row, column), as `network_slices` gives, to one channel of logits."""
+
     def __init__(self) -> None:
         super().__init__(
             _convolutions(2, 9, 16, 16),
@@ -107,6 +109,7 @@ def train(
 
 
 def export(network: nn.Module, inputs: dict[str, Tensor], path: Path) -> None:
+    """Write the network as ONNX, with every axis of the example `inputs` free but channels."""
     sizes = {n: {a: f"{n}{a}" for a in range(x.ndim) if a != 1} for n, x in inputs.items()}
     torch.onnx.export(
         network.eval(),

@@ -13,7 +13,9 @@ from bids_msresponse.imaging.visit import prepare_visit
 from bids_msresponse.imaging.volume import Volume, resample, smooth
 from bids_msresponse.io import resources
 from bids_msresponse.io.images import read_volume
+from training.raters import LESIONS, load_visit, rated_mask, rated_visits
 from training.split import HELD_OUT_ANATOMY, HELD_OUT_SHAPES
+from training.synthesis import Person
 
 TISSUE_LABELS = {
     Tissue.CORTEX: (65, 66, *range(100, 208)),
@@ -38,6 +40,7 @@ for _tissue, _labels in TISSUE_LABELS.items():
 
 
 def arguments(description: str | None) -> argparse.ArgumentParser:
+    """A parser with the two folders that every recipe takes."""
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("data", type=Path, help="the folder that holds the public data sets")
     parser.add_argument("work", type=Path, help="a folder for prepared scans and checkpoints")
@@ -45,10 +48,12 @@ def arguments(description: str | None) -> argparse.ArgumentParser:
 
 
 def load(path: Path):  # type: ignore[no-untyped-def]
+    """What `main` left in the work folder."""
     return pickle.loads(path.read_bytes())
 
 
 def one_hot(tissue: np.ndarray) -> np.ndarray:
+    """(x, y, z) classes as (x, y, z, tissue) probabilities."""
     return np.eye(len(Tissue), dtype=np.float32)[tissue]
 
 
@@ -59,7 +64,7 @@ def lesion_shapes(data: Path) -> list[Volume]:
     return [mask.with_data(mask.data.astype(np.uint8)) for mask in masks]
 
 
-def prepare_anatomy(root: Path, label: str, age: int) -> dict:
+def prepare_anatomy(root: Path, label: str, age: int) -> Person:
     """One person's scan and labels, affinely aligned to the template."""
     stem = f"sub-{label}/ses-1/anat/sub-{label}_ses-1"
     visit = prepare_visit(read_volume(root / f"{stem}_T1w.nii.gz"), None, resources.template())
@@ -74,18 +79,18 @@ def prepare_anatomy(root: Path, label: str, age: int) -> dict:
     hull |= coarse.data > 0
     distance = 2 * (ndimage.distance_transform_edt(~hull) - ndimage.distance_transform_edt(hull))
     ventricles = smooth(coarse.with_data(coarse.data == Tissue.VENTRICLE), 6).data
-    return {
-        "age": age,
-        "t1w": t1w,
-        "labels": labels,
-        "tissue": tissue,
-        "levels": [
+    return Person(
+        age=age,
+        t1w=t1w,
+        labels=labels,
+        tissue=tissue,
+        levels=[
             float(np.median(t1w.data[tissue.data == t]))
             for t in (Tissue.VENTRICLE, Tissue.CORTEX, Tissue.WHITE_MATTER)
         ],
-        "outside_mm": smooth(coarse.with_data(distance), 1.5),
-        "towards_ventricles": coarse.with_data(np.stack(np.gradient(ventricles), axis=-1)),
-    }
+        outside_mm=smooth(coarse.with_data(distance), 1.5),
+        towards_ventricles=coarse.with_data(np.stack(np.gradient(ventricles), axis=-1)),
+    )
 
 
 def main() -> None:
@@ -99,7 +104,7 @@ def main() -> None:
         if name[4:] not in HELD_OUT_ANATOMY
     ]
     (args.work / "anatomy.pickle").write_bytes(pickle.dumps(anatomy))
-    total = sum(one_hot(resample(a["tissue"], GRID, nearest=True).data) for a in anatomy)
+    total = sum(one_hot(resample(a.tissue, GRID, nearest=True).data) for a in anatomy)
     mean = Volume((total + total[::-1]) / (2 * len(anatomy)), GRID.affine)
     priors = resample(smooth(mean, 1.5), COARSE_GRID).data
     np.savez_compressed(
@@ -108,15 +113,9 @@ def main() -> None:
     print("Anatomy and priors are ready.", flush=True)
 
     patients = {}
-    for mask in sorted(args.data.glob("ms-*/derivatives/expert/**/*_label-L_mask.nii.gz")):
-        stem = str(mask).replace("/derivatives/expert", "").removesuffix("_label-L_mask.nii.gz")
-        scans = (read_volume(Path(f"{stem}_{suffix}.nii.gz")) for suffix in ("T1w", "FLAIR"))
-        visit = prepare_visit(next(scans), next(scans), resources.template())
-        lesions = read_volume(mask).moved(np.linalg.inv(visit.visit_to_flair))
-        patients[str(Path(stem).relative_to(args.data))] = (
-            visit,
-            lesions.with_data(lesions.data > 0),
-        )
+    for name in rated_visits(args.data, "ms-*"):
+        visit = load_visit(args.data, name)
+        patients[name] = visit, rated_mask(args.data, name, LESIONS, visit)
     (args.work / "patients.pickle").write_bytes(pickle.dumps(patients))
 
 

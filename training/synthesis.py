@@ -10,6 +10,22 @@ from bids_msresponse.imaging.volume import Grid, Volume, resample, smooth
 from bids_msresponse.simulate.acquisition import random_field
 
 
+@dataclass(frozen=True, eq=False)
+class Person:
+    """One labelled brain, affinely aligned to the template."""
+
+    age: int
+    t1w: Volume
+    labels: Volume
+    tissue: Volume
+    levels: list[float]
+    """The T1w's median in ventricles, cortex and white matter."""
+    outside_mm: Volume
+    """The signed distance from the inside of the skull."""
+    towards_ventricles: Volume
+    """(x, y, z, 3): a warp along which the ventricles widen."""
+
+
 @dataclass(frozen=True)
 class Brain:
     """One person's anatomy, deformed and with lesions, on some grid."""
@@ -22,20 +38,21 @@ class Brain:
     lesions: np.ndarray
 
 
-def pick_person(people: list[dict], rng: np.random.Generator) -> dict:
+def pick_person(people: list[Person], rng: np.random.Generator) -> Person:
     """Older brains are drawn more often: their ventricles and sulci are more like patients'."""
-    weights = np.array([3.0 if person["age"] > 50 else 1.0 for person in people])
+    weights = np.array([3.0 if person.age > 50 else 1.0 for person in people])
     return people[rng.choice(len(people), p=weights / weights.sum())]
 
 
-def draw_brain(person: dict, shapes: list[Volume], grid: Grid, rng: np.random.Generator) -> Brain:
+def draw_brain(person: Person, shapes: list[Volume], grid: Grid, rng: np.random.Generator) -> Brain:
+    """The person under a random warp, with resized ventricles and up to three lesion `shapes`."""
     coarse = grid.respaced(4.0)
     shift = random_field(coarse, 25, rng, 3).data * rng.uniform(0, 1.3)
-    shift += resample(person["towards_ventricles"], coarse).data * rng.uniform(-5, 35)
+    shift += resample(person.towards_ventricles, coarse).data * rng.uniform(-5, 35)
     warp = resample(Volume(shift, coarse.affine), grid)
-    tissue = resample(person["tissue"], grid, warp, nearest=True).data.astype(np.uint8)
-    fluid, cortex, white = person["levels"]
-    t1w = resample(person["t1w"], grid, warp).data
+    tissue = resample(person.tissue, grid, warp, nearest=True).data.astype(np.uint8)
+    fluid, cortex, white = person.levels
+    t1w = resample(person.t1w, grid, warp).data
     texture = np.interp(t1w, [0, fluid, cortex, white, 2 * white - cortex], [1, 1, 2, 3, 4])
     lesions = np.zeros(grid.shape, bool)
     for _ in range(rng.integers(0, 4)):
@@ -44,7 +61,7 @@ def draw_brain(person: dict, shapes: list[Volume], grid: Grid, rng: np.random.Ge
         grid,
         tissue,
         texture.astype(np.float32),
-        resample(person["outside_mm"], grid, warp, fill=40).data,
+        resample(person.outside_mm, grid, warp, fill=40).data,
         lesions & np.isin(tissue, WHITE),
     )
 

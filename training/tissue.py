@@ -5,6 +5,7 @@ The networks that left out one fold of real heads stay in the work folder, for t
 
 import copy
 from collections import deque
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -13,17 +14,17 @@ import torch
 from nibabel.affines import apply_affine, from_matvec
 from torch import Tensor
 
-from bids_msresponse.imaging.alignment import motion
+from bids_msresponse.imaging.affine_fit import affine_from
 from bids_msresponse.imaging.template import COARSE_GRID, Tissue
 from bids_msresponse.imaging.tissue import network_image
 from bids_msresponse.imaging.volume import Grid, Volume, resample
 from bids_msresponse.io import resources
-from bids_msresponse.simulate.acquisition import degrade, random_pose, slab_average
+from bids_msresponse.simulate.acquisition import add_bias_and_noise, random_pose, slab_average
 from training.heads import Head, label_heads
 from training.networks import TissueNetwork, export, train
 from training.prepare import arguments, lesion_shapes, load
 from training.split import FOLDS
-from training.synthesis import draw_brain, draw_scan, pick_person
+from training.synthesis import Person, draw_brain, draw_scan, pick_person
 
 PATCH, MARGIN, BATCH = 56, 4, 3
 REAL_STEPS, REAL_RATE = 600, 7e-4
@@ -37,7 +38,7 @@ def _cube(centre: np.ndarray, size: int) -> Grid:
 
 def _misalignment(rng: np.random.Generator) -> np.ndarray:
     """What affine alignment may leave, and half the time a mirror."""
-    transform = motion(rng.standard_normal(12) * rng.uniform(0.3, 1.8))
+    transform = affine_from(rng.standard_normal(12) * rng.uniform(0.3, 1.8))
     return np.diag([-1, 1, 1, 1]) @ transform if rng.random() < 0.5 else transform
 
 
@@ -56,12 +57,13 @@ def _acquire(scan: Volume, rng: np.random.Generator) -> Volume:
         scan = scan.with_data(np.moveaxis(np.moveaxis(scan.data, axis, -1) * gain, -1, axis))
     elif kind < 0.72:
         scan = slab_average(scan, np.full(3, rng.uniform(1.5, 3)), np.eye(4))
-    return degrade(scan, rng.uniform(0, 0.08), rng.uniform(0, 0.25) ** 2, rng)
+    return add_bias_and_noise(scan, rng.uniform(0, 0.08), rng.uniform(0, 0.25) ** 2, rng)
 
 
 def draw_example(
-    people: list[dict], shapes: list[Volume], centres: list[np.ndarray], rng: np.random.Generator
+    people: list[Person], shapes: list[Volume], centres: list[np.ndarray], rng: np.random.Generator
 ) -> Example:
+    """A patch of a new synthetic scan, near one of the (n, 3) `centres`: brain, or deep nuclei."""
     pool = centres[rng.choice(len(centres), p=[0.75, 0.25])]
     centre = pool[rng.integers(len(pool))] + rng.uniform(-8, 8, 3)
     patch = _cube(centre, PATCH)
@@ -85,6 +87,7 @@ def _example(aligned: np.ndarray, patch: Grid, truth: np.ndarray) -> Example:
 
 
 def real_example(heads: list[Head], rng: np.random.Generator) -> Example:
+    """A patch of a real head's T1w or FLAIR, more often than not at the ventricles."""
     head = heads[rng.integers(len(heads))]
     pool = head.centres[rng.choice(2, p=[0.35, 0.65])]
     patch = _cube(pool[rng.integers(len(pool))] + rng.uniform(-8, 8, 3), PATCH)
@@ -114,8 +117,9 @@ def main() -> None:
     torch.manual_seed(0)
     people = load(args.work / "anatomy.pickle")
     shapes = [s.with_data(s.data.astype(np.float32)) for s in lesion_shapes(args.data)]
-    for person in people:
-        person["tissue"] = person["tissue"].with_data(person["tissue"].data.astype(np.float32))
+    people = [
+        replace(p, tissue=p.tissue.with_data(p.tissue.data.astype(np.float32))) for p in people
+    ]
     priors = resources.priors().data
     centres = [
         COARSE_GRID.points(priors[..., Tissue.OUTSIDE] < 0.8),

@@ -1,4 +1,10 @@
-"""A patient's anatomy, fitted once to all visits in a space that favours none of them."""
+"""A patient's anatomy, fitted once to all visits in a space that favours none of them.
+
+References
+----------
+Reuter, Schmansky, Rosas and Fischl (2012). Within-subject template estimation for unbiased
+longitudinal image analysis. NeuroImage 61, 1402-1418.
+"""
 
 import zlib
 from dataclasses import dataclass
@@ -7,90 +13,123 @@ import numpy as np
 import pandas as pd
 from nibabel.affines import apply_affine
 
-from bids_msresponse.imaging.alignment import TEMPLATE_CENTRE, align_rigidly, nearest_rigid
-from bids_msresponse.imaging.deformable import Deformation, landmarks, register
-from bids_msresponse.imaging.template import GRID, Models, Tissue
+from bids_msresponse.imaging.affine_fit import Alignment, nearest_rigid
+from bids_msresponse.imaging.nonrigid import Deformation, register, tissue_features
+from bids_msresponse.imaging.rigid import align_rigidly
+from bids_msresponse.imaging.template import GRID, TEMPLATE_CENTRE, Pretrained, Template, Tissue
 from bids_msresponse.imaging.tissue import brain_mask, tissue_probabilities
 from bids_msresponse.imaging.visit import Visit
 from bids_msresponse.imaging.volume import Volume, resample
 
-UNSEEN_WEIGHT = 1e-3  # Beyond its slab, a scan's opinion counts only where no other scan reaches.
+UNSEEN_WEIGHT = 1e-3  # Beyond its slab, a scan's segmentation counts only where no other reaches.
+SURELY_WHITE = 0.9  # The prior probability above which a voxel shows normal white matter.
 
 
 @dataclass(frozen=True, eq=False)
 class Anatomy:
-    """On `GRID`: the patient's head, scaled and turned to fit the template."""
+    """The patient's mean anatomy, on `GRID` in the patient's space."""
 
     probabilities: np.ndarray
+    """(x, y, z, tissue). Beyond `brain`, all is `Tissue.OUTSIDE`."""
     brain: Volume
     to_template: Deformation
     atlas_overlap: float
+    """The soft Dice coefficient of its tissue with the registered atlas's."""
 
 
-def _match(anchor: Visit, visit: Visit, models: Models) -> tuple[np.ndarray, float]:
-    """Between scans of one contrast where they share one; otherwise the match says little."""
-    brain = models.template.brain.moved(anchor.template_to_visit)
+def _align_visit(anchor: Visit, visit: Visit, template: Template) -> Alignment:
+    """By scans of one contrast where they share one. Otherwise the match says little: it is NaN."""
+    brain = template.brain.moved(anchor.template_to_visit)
     centre = apply_affine(anchor.template_to_visit, TEMPLATE_CENTRE)
     start = nearest_rigid(visit.template_to_visit @ np.linalg.inv(anchor.template_to_visit), centre)
     alike = anchor.t1w if visit.t1w else anchor.flair
-    transform, match = align_rigidly(alike or anchor.anatomical, visit.anatomical, brain, [start])
-    return transform, match if alike else np.nan
+    fit = align_rigidly(alike or anchor.anatomical, visit.anatomical, brain, [start])
+    return fit if alike else Alignment(fit.transform, np.nan)
 
 
-def match_visits(visits: list[Visit], models: Models) -> tuple[list[np.ndarray], np.ndarray]:
-    """Rigid transforms from a common frame to each visit, and how well each visit matches it.
+def align_visits(visits: list[Visit], template: Template) -> list[Alignment]:
+    """For each visit, the rigid transform from a common frame to it, and how well it matches.
 
-    The frame is that of a scan chosen by its content, so the visits' order cannot matter. It only
-    starts the fit: `patient_space` and the measurement of change have no reference.
+    The frame is that of an anchor, a visit chosen by its content so that the visits' order cannot
+    matter. It only starts the fit: `patient_space` and the measurement of change have no reference.
+    A visit with no match of its own, such as the anchor, is given the best of the others'.
     """
+    unmatched = Alignment(np.eye(4), np.nan)
     if len(visits) == 1:
-        return [np.eye(4)], np.array([np.nan])
+        return [unmatched]
 
     def preference(visit: Visit) -> tuple:
         scan = visit.anatomical
         return visit.t1w is None, round(scan.grid.spacing.max()), zlib.crc32(scan.data.tobytes())
 
-    def fit_to(anchor: Visit) -> tuple[list[np.ndarray], np.ndarray]:
-        fits = [(np.eye(4), np.nan) if v is anchor else _match(anchor, v, models) for v in visits]
-        match = pd.Series([fit[1] for fit in fits])
-        return [fit[0] for fit in fits], match.fillna(match.max()).to_numpy()
+    def aligned_to(anchor: Visit) -> list[Alignment]:
+        fits = [unmatched if v is anchor else _align_visit(anchor, v, template) for v in visits]
+        best = pd.Series([fit.match for fit in fits]).max()
+        return [Alignment(fit.transform, best) if np.isnan(fit.match) else fit for fit in fits]
+
+    def typical_match(fits: list[Alignment]) -> float:
+        """Rounded, so that the preferred anchor wins unless the other is clearly better."""
+        return round(float(np.median([fit.match for fit in fits])), 1)
 
     # Two anchors are tried, in case the first is the odd one out.
     anchors = sorted(visits, key=preference)[: 2 if len(visits) > 2 else 1]
-    return max(map(fit_to, anchors), key=lambda fit: round(float(np.median(fit[1])), 1))
+    return max(map(aligned_to, anchors), key=typical_match)
 
 
 def patient_space(visits: list[Visit], rigid: list[np.ndarray]) -> list[np.ndarray]:
-    """Transforms from the patient's space to each visit's. They differ only rigidly."""
+    """The (4, 4) transforms from the patient's space to each visit's, which differ only rigidly.
+
+    With Rᵥ the `rigid` transform from the common frame to visit v, and Aᵥ its affine from the
+    template, the result is ``Rᵥ mean(Rᵤ⁻¹ Aᵤ)`` over all visits u.
+    """
     fits = [np.linalg.inv(r) @ v.template_to_visit for v, r in zip(visits, rigid, strict=True)]
     return [r @ np.mean(fits, axis=0) for r in rigid]
 
 
-def fit_anatomy(scans: list[tuple[Volume, float]], models: Models) -> Anatomy:
-    """From weighted, lesion-filled scans in the patient's space."""
+def _mean_probabilities(scans: list[tuple[Volume, float]], pretrained: Pretrained) -> np.ndarray:
+    """(x, y, z, tissue). Each scan's array takes 375 MB, so it is freed before the next is made."""
     total = np.zeros((*GRID.shape, len(Tissue)), np.float32)
     for scan, weight in scans:
         aligned = resample(scan, GRID, fill=np.nan).data
-        opinion = tissue_probabilities(aligned, models.priors, models.tissue)
-        opinion *= np.where(np.isnan(aligned), UNSEEN_WEIGHT * weight, weight).astype(np.float32)[
-            ..., None
-        ]
-        total += opinion
-        del opinion
+        probabilities = tissue_probabilities(aligned, pretrained.priors, pretrained.tissue_network)
+        weights = np.where(np.isnan(aligned), UNSEEN_WEIGHT * weight, weight).astype(np.float32)
+        probabilities *= weights[..., None]
+        total += probabilities
+        del probabilities, weights
     total /= (total @ np.ones(len(Tissue), np.float32))[..., None]
-    brain = brain_mask(Volume(total, GRID.affine))
-    total[~brain.data] = np.eye(len(Tissue))[Tissue.OUTSIDE]
-    own = landmarks(Volume(total, GRID.affine))
-    to_template = register(own, models.landmarks, threads=models.threads)
-    expected = resample(models.landmarks, own.grid, to_template.forward).data
+    return total
+
+
+def fit_anatomy(scans: list[tuple[Volume, float]], pretrained: Pretrained) -> Anatomy:
+    """Average the scans' segmentations, and register the result to the atlas.
+
+    Parameters
+    ----------
+    scans
+        Standardised, lesion-filled scans in the patient's space, each with its weight.
+    """
+    probabilities = _mean_probabilities(scans, pretrained)
+    brain = brain_mask(Volume(probabilities, GRID.affine))
+    probabilities[~brain.data] = np.eye(len(Tissue))[Tissue.OUTSIDE]
+    own = tissue_features(Volume(probabilities, GRID.affine))
+    to_template = register(own, pretrained.atlas_features, threads=pretrained.threads)
+    expected = resample(pretrained.atlas_features, own.grid, to_template.forward).data
     overlap = 2 * np.minimum(own.data, expected).sum() / (own.data.sum() + expected.sum())
-    return Anatomy(total, brain, to_template, float(overlap))
+    return Anatomy(probabilities, brain, to_template, float(overlap))
 
 
-def filled(scan: Volume, lesions: Volume | None, white: Volume) -> Volume:
-    """The scan with lesions painted as white matter, which they would otherwise be taken from."""
+def fill_lesions(scan: Volume, lesions: Volume | None, white_prior: Volume) -> Volume:
+    """The scan with lesions painted as normal white matter, lest they be segmented as grey.
+
+    All three are in one space, on any grids. A voxel that is half lesion is filled wholly.
+
+    References
+    ----------
+    Chard, Jackson, Miller and Wheeler-Kingshott (2010). Reducing the impact of white matter lesions
+    on automated measures of brain gray and white matter volumes. J Magn Reson Imaging 32, 223-228.
+    """
     if lesions is None or not lesions.data.any():
         return scan
     share = np.minimum(2 * resample(lesions, scan.grid).data, 1)
-    normal = np.median(scan.data[(resample(white, scan.grid).data > 0.9) & (share == 0)])
-    return scan.with_data(scan.data + share * (normal - scan.data))
+    normal = (resample(white_prior, scan.grid).data > SURELY_WHITE) & (share == 0)
+    return scan.with_data(scan.data + share * (np.median(scan.data[normal]) - scan.data))

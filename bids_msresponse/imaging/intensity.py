@@ -5,13 +5,22 @@ import SimpleITK as sitk
 from nibabel.affines import from_matvec
 
 from bids_msresponse.errors import ScanError
-from bids_msresponse.imaging.volume import Volume, coarsen, itk_array, resample, to_itk
+from bids_msresponse.imaging.volume import Volume, downsample, itk_array, resample, to_itk
 
-FINEST_MM = 0.7  # Finer voxels cost memory and add nothing at the networks' 1 mm.
-THICK_MM = 2.5
+FINEST_MM, NETWORK_MM = 0.7, 1.0  # Finer voxels cost memory and add nothing at the networks' 1 mm.
+THICK_MM = 2.5  # Between 3D acquisitions and the usual 3 mm or more of 2D ones.
+ANISOTROPY = 1.5  # Voxels this much longer than wide are slices.
 CUT_SHARE = 0.35  # Of the largest slice. A head or a stripped brain ends in smaller ones.
-MIN_SLICE_BRAIN_MM2 = 3000
+AIR_PERCENTILE = 20  # Of the image's faces: low, because the neck crosses one of them.
+DARKEST_PERCENTILE, DARKEST_STRIDE = 0.1, 7  # The minimum but for stray voxels, from a sample.
+MIN_BRAIN_ML = 100  # Under a tenth of an adult brain.
+
+MIN_SLICE_BRAIN_MM2 = 3000  # A slice with less brain has too little to tell its gain.
+GAIN_PERCENTILE = 70  # Of a slice's brain: above its fluid, and below its lesions.
 UNEVEN_GAIN = 0.12  # Smaller steps are anatomy, and levelling them would move the brain's edge.
+
+N4_VOXEL_MM, N4_ITERATIONS = 4, [20, 20]  # The field is smooth, so two coarse levels fit it.
+N4_DARKEST = 0.4  # In units of typical brain: leaves fluid out of the fit.
 
 
 def _without_padding(scan: Volume) -> Volume:
@@ -27,67 +36,97 @@ def _without_padding(scan: Volume) -> Volume:
 
 
 def zero_background(scan: Volume) -> Volume:
-    """The scan with air at 0, whether it came as NaN, as a fill value or with an offset."""
+    """The scan with air at 0, whether it came as NaN, as a fill value or with an offset.
+
+    Blank slices beyond a cut through the head are dropped, and very fine voxels are downsampled.
+
+    Raises
+    ------
+    ScanError
+        If the scan has one value throughout.
+    """
     data = np.nan_to_num(scan.data, nan=0.0, posinf=0.0, neginf=0.0)
     faces = np.concatenate([np.take(data, [0, -1], axis).ravel() for axis in range(3)])
-    level = np.median(faces)
-    if np.mean(faces == level) > 0.5:
-        tissue = data != level
+    background = np.median(faces)
+    if np.mean(faces == background) > 0.5:  # It is one exact value, with no noise.
+        tissue = data != background
         if not tissue.any():
             raise ScanError("The scan is blank. Check its conversion from DICOM.")
-        darkest = np.percentile(data[tissue][::7], 0.1)
-        if abs(darkest - level) < abs(darkest):
-            data -= level
+        # An offset moves the darkest tissue along with the air. A fill value leaves it near 0.
+        darkest = np.percentile(data[tissue][::DARKEST_STRIDE], DARKEST_PERCENTILE)
+        if abs(darkest - background) < abs(darkest):
+            data -= background
         data[~tissue] = 0
     else:
-        data -= np.percentile(faces, 20)
+        data -= np.percentile(faces, AIR_PERCENTILE)
     scan = _without_padding(scan.with_data(np.maximum(data, 0, out=data)))
-    return coarsen(scan, 1.0) if np.prod(scan.grid.spacing) < FINEST_MM**3 else scan
+    return downsample(scan, NETWORK_MM) if np.prod(scan.grid.spacing) < FINEST_MM**3 else scan
 
 
 def slice_axis(scan: Volume) -> int:
-    """The direction that the slices are stacked in; axial for a 3D acquisition."""
+    """The array axis that the slices are stacked along; axial for a 3D acquisition."""
     spacing = scan.grid.spacing
-    return int(np.argmax(spacing)) if spacing.max() > 1.5 * np.median(spacing) else 2
+    return int(np.argmax(spacing)) if spacing.max() > ANISOTROPY * np.median(spacing) else 2
 
 
 def _level_slices(scan: Volume, expected: np.ndarray, brain: np.ndarray) -> Volume:
     """Undo per-slice gains, which interleaved slices and some converters leave."""
     axis, spacing = slice_axis(scan), scan.grid.spacing
-    if spacing[axis] < max(THICK_MM, 1.5 * np.median(spacing)):
+    if spacing[axis] < max(THICK_MM, ANISOTROPY * np.median(spacing)):
         return scan
     seen, wanted, inside = (np.moveaxis(a, axis, 0) for a in (scan.data, expected, brain))
-    area = inside.sum(axis=(1, 2)) * spacing.prod() / spacing[axis]
-    slices = np.flatnonzero(area > MIN_SLICE_BRAIN_MM2)
+    area_mm2 = inside.sum(axis=(1, 2)) * spacing.prod() / spacing[axis]
+    slices = np.flatnonzero(area_mm2 > MIN_SLICE_BRAIN_MM2)
     gains = [
-        np.percentile(seen[k][inside[k]], 70) / np.percentile(wanted[k][inside[k]], 70)
+        np.percentile(seen[k][inside[k]], GAIN_PERCENTILE)
+        / np.percentile(wanted[k][inside[k]], GAIN_PERCENTILE)
         for k in slices
     ]
     if not (np.abs(np.diff(np.log(gains))) > UNEVEN_GAIN).any():
         return scan
-    gain = np.interp(np.arange(len(area)), slices, gains).astype(np.float32)
+    gain = np.interp(np.arange(len(area_mm2)), slices, gains).astype(np.float32)
     return scan.with_data(np.moveaxis(seen / gain[:, None, None], 0, axis))
 
 
-def standardise(scan: Volume, expected: Volume) -> Volume:
-    """The scan without its bias field (N4), scaled so that the median of brain tissue is 1.
-
-    `expected` is the template, in this scan's contrast and space, and 0 outside brain tissue.
-    """
-    wanted = resample(expected, scan.grid, nearest=True).data
-    brain = (wanted > 0) & (scan.data > 0)
-    if brain.sum() * scan.grid.voxel_ml < 100:
-        raise ScanError("No brain was found in the scan. Check that it is a scan of the head.")
-    scan = _level_slices(scan, wanted, brain)
-    scan = scan.with_data(scan.data / np.median(scan.data[brain]))
-    small = coarsen(scan, 4)
-    tissue = (resample(expected, small.grid, nearest=True).data > 0) & (small.data > 0.4)
+def _log_bias_field(scan: Volume, expected: Volume) -> np.ndarray:
+    """N4's estimate, on the grid of a scan whose typical brain is 1."""
+    small = downsample(scan, N4_VOXEL_MM)
+    tissue = (resample(expected, small.grid, nearest=True).data > 0) & (small.data > N4_DARKEST)
     n4 = sitk.N4BiasFieldCorrectionImageFilter()
     n4.SetNumberOfWorkUnits(1)  # Its sums would otherwise depend on the number of cores.
-    n4.SetMaximumNumberOfIterations([20, 20])
+    n4.SetMaximumNumberOfIterations(N4_ITERATIONS)
     upright = np.diag([*small.grid.spacing, 1.0])  # ITK refuses a sheared grid.
     image = to_itk(Volume(small.data, upright))
     n4.Execute(image, to_itk(Volume(tissue.astype(np.uint8), upright)))
     log_bias = small.with_data(itk_array(n4.GetLogBiasFieldAsImage(image)).astype(np.float32))
-    corrected = scan.data / np.exp(resample(log_bias, scan.grid).data)
+    return resample(log_bias, scan.grid).data
+
+
+def standardise(scan: Volume, expected: Volume) -> Volume:
+    """The scan over its slice gains and its bias field, scaled so that median brain tissue is 1.
+
+    Parameters
+    ----------
+    scan
+        From `zero_background`.
+    expected
+        The template in this scan's contrast and space, and 0 outside brain tissue.
+
+    Raises
+    ------
+    ScanError
+        If the scan has next to no signal where the brain should be.
+
+    References
+    ----------
+    Tustison et al. (2010). N4ITK: improved N3 bias correction. IEEE Trans Med Imaging 29,
+    1310-1320.
+    """
+    wanted = resample(expected, scan.grid, nearest=True).data
+    brain = (wanted > 0) & (scan.data > 0)
+    if brain.sum() * scan.grid.voxel_ml < MIN_BRAIN_ML:
+        raise ScanError("No brain was found in the scan. Check that it is a scan of the head.")
+    scan = _level_slices(scan, wanted, brain)
+    scan = scan.with_data(scan.data / np.median(scan.data[brain]))
+    corrected = scan.data / np.exp(_log_bias_field(scan, expected))
     return scan.with_data(np.ascontiguousarray(corrected / np.median(corrected[brain])))

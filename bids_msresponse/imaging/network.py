@@ -8,10 +8,13 @@ import onnxruntime
 
 @dataclass(frozen=True)
 class Network:
+    """An ONNX model's bytes, which unlike a session can be sent to another process."""
+
     weights: bytes
     threads: int = 1
 
     def session(self) -> onnxruntime.InferenceSession:
+        """The model, loaded and ready for `logits`."""
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.inter_op_num_threads = self.threads, 1
         options.enable_cpu_mem_arena = False  # Hand memory back as soon as a layer is done.
@@ -20,5 +23,11 @@ class Network:
 
 
 def logits(session: onnxruntime.InferenceSession, **inputs: np.ndarray) -> np.ndarray:
+    """The network's first output, for inputs named as at its export, each with a batch axis."""
     feed = {name: np.ascontiguousarray(x, np.float32) for name, x in inputs.items()}
     return session.run(None, feed)[0]
+
+
+def scaled_intensity(standardised: np.ndarray, brightest: float) -> np.ndarray:
+    """As the networks take it: clipped, with air at -2 and typical brain at 0."""
+    return 2 * np.clip(standardised, 0, brightest) - 2

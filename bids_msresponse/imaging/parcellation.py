@@ -12,22 +12,28 @@ from scipy import ndimage, sparse
 from bids_msresponse.imaging.template import GRID, Tissue
 from bids_msresponse.imaging.volume import Grid, Volume, resample
 
-NEGLIGIBLE = 0.02
+MIN_PROBABILITY = 0.02  # Smaller ones are dropped, which keeps the partial volumes sparse.
 REACH_MM = 6  # How far a user's label spreads to find its tissue in the patient.
-OWNS_TISSUE = 0.4
+MIN_TISSUE_SHARE = 0.4  # Under a half, so that a lobe stands for both its cortex and white matter.
+VOTE_SPACING_MM = 3  # `resample_labels` takes two more votes for each such length of a voxel.
 
 
 @dataclass(frozen=True)
 class Region:
+    """One label of an atlas."""
+
     index: int
     name: str
     key: str
     """As in column names; empty for a label that is not measured."""
     fluid: bool = False
+    """Whether it is ventricular fluid, which grows with atrophy and has no disconnection."""
 
 
 @dataclass(frozen=True, eq=False)
 class Atlas:
+    """Regions in the template's space."""
+
     name: str
     regions: list[Region]
     labels: Volume
@@ -35,79 +41,114 @@ class Atlas:
     by_tissue: np.ndarray
     """(tissue, x, y, z): the region that a voxel of `GRID` belongs to if it is of that tissue."""
     source: str
+    """Where it comes from, in words for the outputs."""
 
 
 @dataclass(frozen=True, eq=False)
 class Parcellation:
-    labels: Volume
-    pieces: sparse.csr_array
-    """(piece, flat voxel of `GRID`): the fraction of each voxel that each piece fills.
+    """An atlas's regions in the patient's mean anatomy.
 
-    The pieces are each label's brain tissue, and then each label's ventricular fluid.
+    Each label has two compartments: its brain tissue, and its ventricular fluid. All labels' tissue
+    comes first, in the order of their indices from 0, and then all labels' fluid.
     """
+
+    labels: Volume
+    """The likeliest region at each voxel of `GRID`."""
+    partial_volumes: sparse.csr_array
+    """(compartment, flat voxel of `GRID`): the fraction of the voxel that it fills."""
 
     @cached_property
     def brain(self) -> np.ndarray:
-        """The fraction of each flat voxel that is brain tissue."""
-        return self.pieces[: self.pieces.shape[0] // 2].sum(axis=0)
+        """(flat voxel,): the fraction that is brain tissue."""
+        return self.partial_volumes[: self.partial_volumes.shape[0] // 2].sum(axis=0)
 
-    def amounts(self, weights: np.ndarray | None = None) -> np.ndarray:
-        """(tissue or fluid, label): the sum of `weights` over each piece, or its size in voxels."""
-        sums = self.pieces.sum(axis=1) if weights is None else self.pieces @ weights
-        return sums.reshape(2, -1)
+    @cached_property
+    def sizes(self) -> np.ndarray:
+        """(tissue or fluid, label): each compartment's size in voxels."""
+        return self.partial_volumes.sum(axis=1).reshape(2, -1)
+
+    def sizes_within(self, mask: np.ndarray) -> np.ndarray:
+        """Like `sizes`, counting only the share of each flat voxel that `mask` gives."""
+        return (self.partial_volumes @ mask).reshape(2, -1)
 
 
-def spread(labels: np.ndarray, reach_mm: float = np.inf) -> np.ndarray:
-    """Each voxel within reach takes the nearest label."""
+def expand_labels(labels: np.ndarray, reach: float = np.inf) -> np.ndarray:
+    """Each background voxel within `reach` voxels of a label takes the nearest.
+
+    Examples
+    --------
+    >>> expand_labels(np.array([4, 0, 0, 0, 7]), reach=1)
+    array([4, 4, 0, 7, 7])
+    """
     if not labels.any():
         return labels
     distance, nearest = ndimage.distance_transform_edt(labels == 0, return_indices=True)
-    return np.where(distance <= reach_mm, labels[tuple(nearest)], 0)
+    return np.where(distance <= reach, labels[tuple(nearest)], 0)
+
+
+def _stands_for(labels: np.ndarray, tissue: np.ndarray) -> np.ndarray:
+    """(label, tissue): whether the label stands for that tissue."""
+    cells = labels.ravel().astype(np.int64) * len(Tissue) + tissue.ravel()
+    overlap = np.bincount(cells, minlength=(int(labels.max()) + 1) * len(Tissue))
+    overlap = overlap.reshape(-1, len(Tissue)) * (np.arange(len(Tissue)) != Tissue.OUTSIDE)
+    commonest = overlap >= np.maximum(overlap.max(axis=1, keepdims=True), 1)
+    much_of_label = overlap > MIN_TISSUE_SHARE * overlap.sum(axis=1, keepdims=True)
+    much_of_tissue = overlap > MIN_TISSUE_SHARE * overlap.sum(axis=0)
+    return commonest | much_of_label | much_of_tissue
 
 
 def labels_by_tissue(labels: np.ndarray, tissue: np.ndarray) -> np.ndarray:
-    """`Atlas.by_tissue` for a plain label image, given the template's `tissue` classes.
+    """`Atlas.by_tissue` for plain `labels`, given the template's `tissue` classes, both on `GRID`.
 
     A label stands for its commonest tissue, and for any that makes much of it or that it holds
     much of. So a cortical label stays in the cortex, and a lobe keeps its white matter.
     """
-    cells = labels.ravel().astype(np.int64) * len(Tissue) + tissue.ravel()
-    overlap = np.bincount(cells, minlength=(int(labels.max()) + 1) * len(Tissue))
-    overlap = overlap.reshape(-1, len(Tissue)) * (np.arange(len(Tissue)) != Tissue.OUTSIDE)
-    owns = overlap >= np.maximum(overlap.max(axis=1, keepdims=True), 1)
-    owns |= overlap > OWNS_TISSUE * overlap.sum(axis=1, keepdims=True)
-    owns |= overlap > OWNS_TISSUE * overlap.sum(axis=0)
+    stands_for = _stands_for(labels, tissue)
     by_tissue = np.zeros((len(Tissue), *labels.shape), labels.dtype)
-    for kind in np.flatnonzero(owns[1:].any(axis=0)):
-        owned = labels * owns[labels, kind]
+    for kind in np.flatnonzero(stands_for[1:].any(axis=0)):
+        of_kind = labels * stands_for[labels, kind]
         box = tuple(
             slice(max(s.start - REACH_MM, 0), s.stop + REACH_MM)
-            for s in ndimage.find_objects((owned > 0).view(np.uint8))[0]
+            for s in ndimage.find_objects((of_kind > 0).view(np.uint8))[0]
         )
-        by_tissue[kind][box] = spread(owned[box], REACH_MM)
+        by_tissue[kind][box] = expand_labels(of_kind[box], REACH_MM)
     return by_tissue
 
 
 def parcellate(probabilities: np.ndarray, to_template: Volume, atlas: Atlas) -> Parcellation:
-    """For tissue `probabilities` on `GRID` that are 0 outside the brain mask."""
+    """Share each voxel's tissue among the atlas's regions.
+
+    Region r fills ``Σₜ P(t, p) [by_tissue(t, p + to_template(p)) = r]`` of the voxel at p, over the
+    tissues t.
+
+    Parameters
+    ----------
+    probabilities
+        P, as (x, y, z, tissue) on `GRID`, with no tissue outside the brain mask.
+    to_template
+        The warp from the mean anatomy's points to the template's.
+    """
     # Flat indices stay below 2**24, so single precision carries them exactly.
     flat = np.arange(np.prod(GRID.shape), dtype=np.float32).reshape(GRID.shape)
-    there = resample(Volume(flat, GRID.affine), GRID, to_template, nearest=True).data
-    there, lookup = there.ravel().astype(np.int32), atlas.by_tissue.reshape(len(Tissue), -1)
+    in_template = resample(Volume(flat, GRID.affine), GRID, to_template, nearest=True).data
+    in_template = in_template.ravel().astype(np.int32)
+    lookup = atlas.by_tissue.reshape(len(Tissue), -1)
     shares = probabilities.reshape(-1, len(Tissue))
-    voxel, kind = np.nonzero(shares[:, 1:] > NEGLIGIBLE)
-    kind += 1
+    voxel, kind = np.nonzero(shares[:, 1:] > MIN_PROBABILITY)
+    kind += 1  # `Tissue.OUTSIDE` was left out.
     count = int(atlas.labels.data.max()) + 1
-    piece = lookup[kind, there[voxel]] + count * (kind == Tissue.VENTRICLE)
-    pieces = sparse.csr_array((shares[voxel, kind], (piece, voxel)), (2 * count, flat.size))
-    labels = lookup[shares.argmax(axis=1), there].reshape(GRID.shape)
-    return Parcellation(Volume(labels, GRID.affine), pieces)
+    compartment = lookup[kind, in_template[voxel]] + count * (kind == Tissue.VENTRICLE)
+    partial_volumes = sparse.csr_array(
+        (shares[voxel, kind], (compartment, voxel)), (2 * count, flat.size)
+    )
+    labels = lookup[shares.argmax(axis=1), in_template].reshape(GRID.shape)
+    return Parcellation(Volume(labels, GRID.affine), partial_volumes)
 
 
-def labels_onto(labels: Volume, grid: Grid, warp: Volume | None = None) -> np.ndarray:
-    """The label that fills most of each voxel's thickness."""
+def resample_labels(labels: Volume, grid: Grid, warp: Volume | None = None) -> np.ndarray:
+    """The labels on `grid`, as in `resample`, by a majority vote through each voxel's thickness."""
     axis = int(np.argmax(grid.spacing))
-    reach = int(grid.spacing[axis] / 3)
+    reach = int(grid.spacing[axis] / VOTE_SPACING_MM)
     votes = []
     for step in sorted(range(-reach, reach + 1), key=abs):  # The middle wins a tie.
         affine = grid.affine.copy()

@@ -1,39 +1,37 @@
-"""A patient's visits, measured together."""
+"""A patient's visits, fitted together. Visits are kept by name, in the order of time."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from bids_msresponse.imaging.anatomy import (
     Anatomy,
-    filled,
+    align_visits,
+    fill_lesions,
     fit_anatomy,
-    match_visits,
     patient_space,
 )
 from bids_msresponse.imaging.change import NO_CHANGE, Change, measure_change
-from bids_msresponse.imaging.deformable import compose
-from bids_msresponse.imaging.disconnection import Disconnection, Streamlines, disconnect
 from bids_msresponse.imaging.intensity import THICK_MM
-from bids_msresponse.imaging.lesion_series import (
-    MIN_LESION_ML,
-    LesionScan,
-    reconcile,
-    without_specks,
-)
+from bids_msresponse.imaging.longitudinal_lesions import LesionScan, reconcile
+from bids_msresponse.imaging.nonrigid import compose
 from bids_msresponse.imaging.parcellation import Atlas, Parcellation, parcellate
-from bids_msresponse.imaging.quality import MIN_BRAIN_COVERAGE, MIN_REGION_COVERAGE, Quality
-from bids_msresponse.imaging.template import GRID, Models, Tissue
+from bids_msresponse.imaging.quality import Quality
+from bids_msresponse.imaging.template import (
+    GRID,
+    TEMPLATE_ICV_ML,
+    Pretrained,
+    Template,
+    white_matter_prior,
+)
 from bids_msresponse.imaging.visit import Visit
 from bids_msresponse.imaging.volume import Volume, resample
 
-# The template has no skull. This makes a young adult's brain fill about 85% of the head.
-TEMPLATE_ICV_ML = 2200.0
+MIN_LESION_SHARE = 0.3  # Under a half, so that a lesion's rim is also kept out of the change.
 
 
 @dataclass(frozen=True, eq=False)
-class Examined:
+class ExaminedVisit:
     """All that one visit says alone."""
 
     visit: Visit
@@ -43,8 +41,8 @@ class Examined:
 
 
 @dataclass(frozen=True, eq=False)
-class Measured:
-    """A visit after the joint fit. Its masks are in the patient's space, on their own grids."""
+class FittedVisit:
+    """A visit within the joint fit. Its masks are in the patient's space, on their own grids."""
 
     visit: Visit
     quality: Quality
@@ -54,134 +52,135 @@ class Measured:
     new_lesions: Volume | None = None
 
     def in_patient_space(self, volume: Volume) -> Volume:
+        """An image of the visit's space, placed in the patient's. Nothing is resampled."""
         return volume.moved(np.linalg.inv(self.patient_to_visit))
 
     def from_template(self, anatomy: Anatomy) -> Volume:
-        """The displacement of template points to this visit, short of `patient_to_visit`."""
-        return compose(anatomy.to_template.backward, self.change.shift)
+        """The warp from template points to this visit's, in the patient's space."""
+        return compose(anatomy.to_template.backward, self.change.displacement)
 
     def to_mean_anatomy(self) -> Volume:
-        """The inverse of the visit's shift, to second order."""
-        shift = self.change.shift
-        return shift.with_data(-resample(shift, shift.grid, shift.with_data(-shift.data)).data)
+        """The inverse of the visit's displacement u, to second order: ``-u(p - u(p))``."""
+        u = self.change.displacement
+        return u.with_data(-resample(u, u.grid, u.with_data(-u.data)).data)
 
 
 @dataclass(frozen=True, eq=False)
 class Patient:
+    """The mean anatomy, its regions, and how each visit differs from it."""
+
     anatomy: Anatomy
     parcellation: Parcellation
-    visits: dict[str, Measured]
+    visits: dict[str, FittedVisit]
 
 
-def place_visits(examined: dict[str, Examined], models: Models) -> dict[str, Measured]:
-    """Rigidly, in the patient's space. A visit that does not match says so in its quality."""
-    visits = [e.visit for e in examined.values()]
-    rigid, matches = match_visits(visits, models)
+def place_visits(examined: dict[str, ExaminedVisit], template: Template) -> dict[str, FittedVisit]:
+    """The visits, rigidly in the patient's space. Each one's quality says how well it matches."""
+    visits = [alone.visit for alone in examined.values()]
+    alignments = align_visits(visits, template)
+    transforms = patient_space(visits, [alignment.transform for alignment in alignments])
     placed = {}
-    for (name, e), to_visit, match in zip(
-        examined.items(), patient_space(visits, rigid), matches, strict=True
+    for (name, alone), to_visit, alignment in zip(
+        examined.items(), transforms, alignments, strict=True
     ):
-        lesions = e.lesions and e.lesions.moved(np.linalg.inv(to_visit))
-        quality = replace(e.quality, visit_match=float(match))
-        placed[name] = Measured(e.visit, quality, to_visit, lesions=lesions)
+        lesions = alone.lesions and alone.lesions.moved(np.linalg.inv(to_visit))
+        quality = replace(alone.quality, visit_match=float(alignment.match))
+        placed[name] = FittedVisit(alone.visit, quality, to_visit, lesions=lesions)
     return placed
 
 
-def _weighted_scans(visits: list[Measured], models: Models) -> list[tuple[Volume, float]]:
-    """Thin slices count for more. FLAIR helps where T1w is scarce and thick."""
-    white = models.priors.with_data(models.priors.data[..., Tissue.WHITE_MATTER])
-    scans = [(m, m.visit.t1w) for m in visits if m.visit.t1w]
+def place_sound_visits(
+    examined: dict[str, ExaminedVisit], template: Template
+) -> tuple[dict[str, FittedVisit], dict[str, Quality]]:
+    """The visits that pass alone and match each other, and the quality of every visit.
+
+    Those that fail, such as another person's, are dropped and the rest are placed again, so that
+    they leave no trace in the patient's space. Of two visits that do not match, both fail.
+    """
+    qualities = {name: alone.quality for name, alone in examined.items()}
+    while sound := {name: examined[name] for name in examined if not qualities[name].faults()}:
+        placed = place_visits(sound, template)
+        qualities |= {name: fitted.quality for name, fitted in placed.items()}
+        if not any(fitted.quality.faults() for fitted in placed.values()):
+            return placed, qualities
+    return {}, qualities
+
+
+def _scans_to_segment(visits: list[FittedVisit], white_prior: Volume) -> list[tuple[Volume, float]]:
+    """Each weighted by 1 over its slice thickness. FLAIR helps a T1w that is alone and thick."""
+    scans = [(fitted, fitted.visit.t1w) for fitted in visits if fitted.visit.t1w]
     if len(scans) < 2 and all(scan.grid.spacing.max() > THICK_MM for _, scan in scans):
-        scans += [(m, m.visit.flair) for m in visits if m.visit.flair]
+        scans += [(fitted, fitted.visit.flair) for fitted in visits if fitted.visit.flair]
     return [
-        (filled(m.in_patient_space(scan), m.lesions, white), 1 / scan.grid.spacing.max())
-        for m, scan in scans
+        (
+            fill_lesions(fitted.in_patient_space(scan), fitted.lesions, white_prior),
+            1 / scan.grid.spacing.max(),
+        )
+        for fitted, scan in scans
     ]
 
 
-def fit_patient(
-    placed: dict[str, Measured], own_lesions: set[str], atlas: Atlas, models: Models
-) -> Patient:
-    """`placed` is in the order of time, which matters only for which lesions are new."""
-    visits = dict(placed)
-    ever = np.zeros(GRID.shape, bool)
-    for m in visits.values():
-        if m.lesions:
-            ever |= resample(m.lesions, GRID).data > 0.3
-    lesions = Volume(ever, GRID.affine)
-    anatomy = fit_anatomy(_weighted_scans(list(visits.values()), models), models)
+def _with_change(
+    visits: dict[str, FittedVisit], brain: Volume, parcellation: Parcellation
+) -> dict[str, FittedVisit]:
+    """The visits, each with its `change` if it has a T1w."""
+    ever_lesion = np.zeros(GRID.shape, bool)
+    for fitted in visits.values():
+        if fitted.lesions:
+            ever_lesion |= resample(fitted.lesions, GRID).data > MIN_LESION_SHARE
+    t1w = {name: v.in_patient_space(v.visit.t1w) for name, v in visits.items() if v.visit.t1w}
+    changes = measure_change(
+        list(t1w.values()), brain, Volume(ever_lesion, GRID.affine), parcellation.partial_volumes
+    )
+    return visits | {
+        name: replace(visits[name], change=change)
+        for name, change in zip(t1w, changes, strict=True)
+    }
 
-    parcellation = parcellate(anatomy.probabilities, anatomy.to_template.forward, atlas)
-    t1w = {n: m.in_patient_space(m.visit.t1w) for n, m in visits.items() if m.visit.t1w}
-    changes = measure_change(list(t1w.values()), anatomy.brain, lesions, parcellation.pieces)
-    for name, change in zip(t1w, changes, strict=True):
-        visits[name] = replace(visits[name], change=change)
 
+def _with_reconciled_lesions(
+    visits: dict[str, FittedVisit], brain: Volume, user_masks: set[str]
+) -> dict[str, FittedVisit]:
+    """The visits, with the networks' masks kept within the brain and made to agree."""
     scans = {}
-    for name, m in visits.items():
-        if mask := m.lesions:
-            if name not in own_lesions:
-                mask = mask.with_data(mask.data & (resample(anatomy.brain, mask.grid).data > 0.5))
-            flair = m.visit.flair and m.in_patient_space(m.visit.flair)
-            scans[name] = LesionScan(flair, mask, m.change.shift, name in own_lesions)
-    for name, mask, new in zip(scans, *reconcile(list(scans.values()), anatomy.brain), strict=True):
-        visits[name] = replace(visits[name], lesions=mask, new_lesions=new)
+    for name, fitted in visits.items():
+        if mask := fitted.lesions:
+            if name not in user_masks:
+                mask = mask.with_data(mask.data & (resample(brain, mask.grid).data > 0.5))
+            flair = fitted.visit.flair and fitted.in_patient_space(fitted.visit.flair)
+            scans[name] = LesionScan(flair, mask, fitted.change.displacement, name in user_masks)
+    return visits | {
+        name: replace(visits[name], lesions=lesions.mask, new_lesions=lesions.new)
+        for name, lesions in zip(scans, reconcile(list(scans.values()), brain), strict=True)
+    }
 
-    for name, m in visits.items():
+
+def fit_patient(
+    placed: dict[str, FittedVisit], user_masks: set[str], atlas: Atlas, pretrained: Pretrained
+) -> Patient:
+    """Fit the mean anatomy and its regions, then each visit's change, then the lesions.
+
+    Lesions come last because they are compared at points that the change has brought together.
+
+    Parameters
+    ----------
+    placed
+        From `place_visits`, in the order of time, which matters only for which lesions are new.
+    user_masks
+        The names of the visits whose lesion masks are the user's.
+    """
+    scans = _scans_to_segment(list(placed.values()), white_matter_prior(pretrained.priors))
+    anatomy = fit_anatomy(scans, pretrained)
+    del scans  # Copies of every scan, which the memory of the next steps would add to.
+    parcellation = parcellate(anatomy.probabilities, anatomy.to_template.forward, atlas)
+    visits = _with_change(placed, anatomy.brain, parcellation)
+    visits = _with_reconciled_lesions(visits, anatomy.brain, user_masks)
+    for name, fitted in visits.items():
         quality = replace(
-            m.quality,
-            change_mismatch=m.change.mismatch,
+            fitted.quality,
+            change_mismatch=fitted.change.mismatch,
             atlas_overlap=anatomy.atlas_overlap,
             brain_fraction=parcellation.brain.sum() * GRID.voxel_ml / TEMPLATE_ICV_ML,
         )
-        visits[name] = replace(m, quality=quality)
+        visits[name] = replace(fitted, quality=quality)
     return Patient(anatomy, parcellation, visits)
-
-
-def disconnect_visits(
-    patient: Patient, tractograms: Iterable[Streamlines], atlas: Atlas, rule: str
-) -> dict[str, Disconnection]:
-    masks = {
-        name: resample(m.lesions, GRID, m.from_template(patient.anatomy)).data >= 0.5
-        for name, m in patient.visits.items()
-        if m.lesions
-    }
-    results = disconnect(list(masks.values()), tractograms if masks else [], atlas.labels, rule)
-    return dict(zip(masks, results, strict=True))
-
-
-def _covered(scan: Volume) -> np.ndarray:
-    """Which flat voxels of `GRID` lie within the scan's slab."""
-    return resample(scan.with_data(np.ones(scan.grid.shape, np.float32)), GRID).data.ravel()
-
-
-def fingerprint(
-    patient: Patient, name: str, cut: Disconnection | None, atlas: Atlas
-) -> dict[str, float]:
-    """One visit's measures. What its scans do not show is NaN."""
-    m, brain = patient.visits[name], patient.parcellation.brain
-    sizes, scale = patient.parcellation.amounts(), abs(np.linalg.det(m.patient_to_visit))
-    volumes, brain_ml = np.full(sizes.shape[1], np.nan), np.nan
-    if m.visit.t1w:
-        covered = _covered(m.in_patient_space(m.visit.t1w))
-        grown = sizes.ravel() * m.change.growth * GRID.voxel_ml * scale
-        tissue_ml, fluid_ml = grown.reshape(sizes.shape)
-        seen = patient.parcellation.amounts(covered).sum(axis=0)
-        whole = seen > MIN_REGION_COVERAGE * sizes.sum(axis=0)
-        volumes = np.where(whole, tissue_ml + fluid_ml, np.nan)
-        if np.average(covered, weights=brain) > MIN_BRAIN_COVERAGE:
-            brain_ml = tissue_ml.sum()
-    lesion_ml = count = np.nan
-    disconnection = np.full(sizes.shape[1], np.nan)
-    # Lesions outside a short slab would look healed.
-    if m.lesions and cut and np.average(_covered(m.lesions), weights=brain) > MIN_BRAIN_COVERAGE:
-        mask = m.lesions.moved(m.patient_to_visit)
-        lesion_ml, disconnection = mask.data.sum() * mask.grid.voxel_ml, cut.regions
-        count = without_specks(mask, MIN_LESION_ML)[1]
-    measured = [region for region in atlas.regions if region.key]
-    return (
-        {"icv_ml": TEMPLATE_ICV_ML * scale, "brain_ml": brain_ml}
-        | {"lesion_ml": lesion_ml, "lesion_count": count}
-        | {f"vol_{r.key}": volumes[r.index] for r in measured}
-        | {f"disc_{r.key}": disconnection[r.index] for r in measured if not r.fluid}
-    )

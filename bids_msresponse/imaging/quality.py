@@ -1,21 +1,43 @@
 """Measured figures of a visit's quality, and the limits past which it fails."""
 
 from dataclasses import dataclass, fields
+from typing import NamedTuple
 
 import numpy as np
 
-from bids_msresponse.imaging.alignment import template_match
-from bids_msresponse.imaging.template import COARSE_GRID, Models, Tissue
+from bids_msresponse.imaging.template import COARSE_GRID, Pretrained, Tissue
+from bids_msresponse.imaging.template_alignment import template_match
 from bids_msresponse.imaging.visit import Visit
 from bids_msresponse.imaging.volume import resample
 
-MIN_REGION_COVERAGE = 0.95
-MIN_BRAIN_COVERAGE = 0.9
+LIKELY_TISSUE = 0.6  # The prior probability above which a voxel stands for its tissue.
+FLUID_PERCENTILE = 20  # Low, because small ventricles fill only part of where the prior has them.
+
+
+class Limit(NamedTuple):
+    """The range in which a figure passes, and what a value outside it means."""
+
+    low: float
+    high: float
+    meaning: str
+
+
+# Each limit lies between what sound public scans gave and what broken copies of them gave. For
+# `visit_match`, two people's stripped brains gave 0.55, and sound pairs 0.70 or more.
+LIMITS = {
+    "template_match": Limit(0.27, np.inf, "it is not a brain, or its header misstates the axes"),
+    "flair_match": Limit(0.22, np.inf, "the FLAIR does not align with the T1w"),
+    "coverage": Limit(0.5, np.inf, "most of the brain is outside the scan"),
+    "contrast": Limit(0.1, np.inf, "fluid is not darker than white matter"),
+    "visit_match": Limit(0.6, np.inf, "it does not match the patient's other visits"),
+    "atlas_overlap": Limit(0.5, np.inf, "the tissue found does not fit the atlas"),
+    "brain_fraction": Limit(0.5, 1.0, "the brain's volume is implausible for the head"),
+}
 
 
 @dataclass(frozen=True)
 class Quality:
-    """NaN where a figure does not apply. The manual's page on outputs defines each."""
+    """NaN where a figure does not apply. The manual's page on columns defines each."""
 
     template_match: float = np.nan
     flair_match: float = np.nan
@@ -27,43 +49,40 @@ class Quality:
     brain_fraction: float = np.nan
 
     def faults(self) -> list[str]:
-        """Why the visit cannot be trusted; empty if it can."""
+        """Why the visit cannot be trusted; empty if it can.
+
+        Examples
+        --------
+        >>> Quality(template_match=0.6, coverage=0.4).faults()
+        ['most of the brain is outside the scan (coverage 0.40)']
+        """
         return [
-            f"{meaning} ({name} {getattr(self, name):.2f})"
-            for name, (low, high, meaning) in LIMITS.items()
-            if getattr(self, name) < low or getattr(self, name) > high
+            f"{limit.meaning} ({name} {getattr(self, name):.2f})"
+            for name, limit in LIMITS.items()
+            if getattr(self, name) < limit.low or getattr(self, name) > limit.high
         ]
 
     def columns(self) -> dict[str, float]:
+        """As cells of the cohort table."""
         return {f"qc_{field.name}": getattr(self, field.name) for field in fields(self)}
 
 
-# Each limit lies between what sound public scans gave and what broken copies of them gave.
-LIMITS = {
-    "template_match": (0.27, np.inf, "it is not a brain, or its header misstates the axes"),
-    "flair_match": (0.22, np.inf, "the FLAIR does not align with the T1w"),
-    "coverage": (0.5, np.inf, "most of the brain is outside the scan"),
-    "contrast": (0.1, np.inf, "fluid is not darker than white matter"),
-    "visit_match": (0.6, np.inf, "it does not match the patient's other visits"),
-    "atlas_overlap": (0.5, np.inf, "the tissue found does not fit the atlas"),
-    "brain_fraction": (0.5, 1.0, "the brain's volume is implausible for the head"),
-}
-
-
-def scan_quality(visit: Visit, models: Models) -> Quality:
-    """The figures that need no other visit."""
-    template = models.template.t1w if visit.t1w else models.template.flair
-    scan, priors = visit.anatomical, models.priors.data
+def scan_quality(visit: Visit, pretrained: Pretrained) -> Quality:
+    """The figures that need no other visit, from the T1w, or from the FLAIR if it is alone."""
+    template = pretrained.template.t1w if visit.t1w else pretrained.template.flair
+    scan, priors = visit.anatomical, pretrained.priors.data
     aligned = resample(scan, COARSE_GRID.moved(visit.template_to_visit), fill=np.nan).data
     covered = np.isfinite(aligned)
     white, fluid = (
-        aligned[covered & (priors[..., t] > 0.6)] for t in (Tissue.WHITE_MATTER, Tissue.VENTRICLE)
+        aligned[covered & (priors[..., tissue] > LIKELY_TISSUE)]
+        for tissue in (Tissue.WHITE_MATTER, Tissue.VENTRICLE)
     )
+    contrast = 0.0
+    if len(fluid) and len(white):
+        contrast = float(np.median(white) - np.percentile(fluid, FLUID_PERCENTILE))
     return Quality(
         template_match=template_match(scan, template, visit.template_to_visit),
-        flair_match=visit.contrast_match,
+        flair_match=visit.flair_match,
         coverage=float(covered[priors[..., Tissue.OUTSIDE] < 0.5].mean()),
-        contrast=float(np.median(white) - np.percentile(fluid, 20))
-        if len(fluid) and len(white)
-        else 0,
+        contrast=contrast,
     )

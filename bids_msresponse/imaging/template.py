@@ -12,9 +12,16 @@ from bids_msresponse.imaging.volume import Grid, Volume
 # The template's brain with a margin, symmetric about the midline; the networks halve it thrice.
 GRID = Grid((160, 208, 176), from_matvec(np.eye(3), np.array([-79.5, -120.5, -81.5])))
 COARSE_GRID = GRID.respaced(2.0)
+TEMPLATE_CENTRE = np.array([0.0, -20.0, 10.0])  # About the middle of its brain, in mm.
+# The template has no skull. This makes a young adult's brain fill about 85% of the head.
+TEMPLATE_ICV_ML = 2200.0
+# On the template's T1w, where air is 0, fluid about 0.3, cortex 0.65 and white matter 0.88.
+BRAIN_LEVEL, TISSUE_LEVEL = 0.1, 0.55
 
 
 class Tissue(IntEnum):
+    """The tissue network's classes, in the order of its channels."""
+
     OUTSIDE = 0
     CORTEX = 1
     WHITE_MATTER = 2
@@ -33,6 +40,7 @@ class Tissue(IntEnum):
     BASAL_FOREBRAIN = 15
 
 
+# The classes that are mostly myelinated fibres.
 WHITE = [
     Tissue.WHITE_MATTER,
     Tissue.CEREBELLAR_WHITE_MATTER,
@@ -50,19 +58,31 @@ class Template:
 
     @property
     def brain(self) -> Volume:
-        return self.t1w.with_data(self.t1w.data > 0.1)
+        """The mask of the brain with its fluid."""
+        return self.t1w.with_data(self.t1w.data > BRAIN_LEVEL)
 
     def tissue_only(self, contrast: Volume) -> Volume:
-        return contrast.with_data(np.where(self.t1w.data > 0.55, contrast.data, np.float32(0)))
+        """`t1w` or `flair`, with 0 for fluid and air."""
+        return contrast.with_data(
+            np.where(self.t1w.data > TISSUE_LEVEL, contrast.data, np.float32(0))
+        )
 
 
 @dataclass(frozen=True, eq=False)
-class Models:
+class Pretrained:
     """Everything that was learned from other brains."""
 
     template: Template
     priors: Volume
-    landmarks: Volume
-    tissue: Network
-    lesions: list[Network]
+    """(x, y, z, tissue) on `COARSE_GRID`: each one's frequency among affinely aligned brains."""
+    atlas_features: Volume
+    """The mean `tissue_features` of the atlas's brains, which a patient's are registered to."""
+    tissue_network: Network
+    lesion_networks: list[Network]
     threads: int
+    """How many the networks and the registration may use."""
+
+
+def white_matter_prior(priors: Volume) -> Volume:
+    """The (x, y, z) channel of `Pretrained.priors` for cerebral white matter."""
+    return priors.with_data(priors.data[..., Tissue.WHITE_MATTER])

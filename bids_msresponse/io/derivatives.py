@@ -13,13 +13,14 @@ from bids_msresponse.imaging.parcellation import Atlas
 from bids_msresponse.imaging.volume import RAS_TO_LPS, Volume, resample, to_itk
 from bids_msresponse.io.files import write_json
 from bids_msresponse.io.folders import NAME
-from bids_msresponse.io.images import write_volume
+from bids_msresponse.io.images import itk_path, write_volume
 from bids_msresponse.io.tables import write_table
 
 WARP_MM = 3.0  # ITK stores displacements in double precision; they are smooth at this scale.
 
 
 def write_atlas_files(out: Path, atlas: Atlas) -> None:
+    """Write the atlas's table of regions and its description at the dataset's root."""
     regions = pd.DataFrame(
         [(r.index, r.name, r.key) for r in atlas.regions], columns=["index", "name", "measure"]
     )
@@ -34,6 +35,7 @@ def write_atlas_files(out: Path, atlas: Atlas) -> None:
 
 
 def remove_unused_atlases(out: Path, current: str) -> None:
+    """Delete what `write_atlas_files` wrote for atlases that no image in `out` uses any more."""
     for path in out.glob("atlas-*_description.json"):
         atlas = path.name.split("_")[0]
         if atlas == f"atlas-{current}":
@@ -57,31 +59,55 @@ def _itk_warp(warp: Volume) -> sitk.Transform:
 
 @dataclass(frozen=True)
 class VisitWriter:
-    """Writes one visit's files under `root`, each image with its sidecar."""
+    """Writes one visit's files, each with its JSON sidecar.
+
+    Attributes
+    ----------
+    root
+        The folder that holds the `sub-*` folders.
+    stem
+        The start of each file's path within it, as `sub-01/ses-1/anat/sub-01_ses-1`.
+    sources
+        The BIDS URIs of the visit's scans.
+    """
 
     root: Path
     stem: str
     sources: list[str]
 
-    def image(self, name: str, volume: Volume, description: str, **fields: object) -> None:
-        path = self.root / f"{self.stem}_{name}"
-        write_volume(volume, Path(f"{path}.nii.gz"), template_space="space-" in name)
-        write_json(
-            {"Description": description, "Sources": self.sources} | fields, Path(f"{path}.json")
-        )
+    def _sidecar(self, name: str, description: str, **fields: object) -> None:
+        about = {"Description": description, "Sources": self.sources} | fields
+        write_json(about, self.root / f"{self.stem}_{name}.json")
+
+    def image(
+        self,
+        name: str,
+        volume: Volume,
+        description: str,
+        like: Path | None = None,
+        **fields: object,
+    ) -> None:
+        """Write `<stem>_<name>.nii.gz`: on the grid of the scan `like`, or else of a template."""
+        path = self.root / f"{self.stem}_{name}.nii.gz"
+        write_volume(volume, path, template_space=like is None, like=like)
+        self._sidecar(name, description, **fields)
 
     def transform(self, source: str, target: str, *steps: np.ndarray | Volume) -> None:
-        """The transform that resamples `source` images onto `target`.
+        """Write the ITK transform that resamples `source` images onto `target`.
 
-        As in ITK, it maps target points to source points; `steps` do that in the order given.
+        As in ITK, it maps target points to source points. `steps` do that in the order given: each
+        is a (4, 4) affine or an (x, y, z, 3) displacement field, in RAS mm.
         """
         parts = [_itk_warp(s) if isinstance(s, Volume) else _itk_affine(s) for s in reversed(steps)]
-        path = self.root / f"{self.stem}_from-{source}_to-{target}_mode-image_xfm"
-        path.parent.mkdir(parents=True, exist_ok=True)
-        whole, suffix = (
-            (parts[0], "txt") if len(parts) == 1 else (sitk.CompositeTransform(parts), "h5")
+        name = f"from-{source}_to-{target}_mode-image_xfm"
+        self._sidecar(
+            name,
+            f"Resamples {source} images onto {target}. It is for the files in Sources and for this "
+            f"visit's derivatives, each placed as ITK {sitk.Version.ITKVersionString()} reads it.",
         )
+        whole = parts[0] if len(parts) == 1 else sitk.CompositeTransform(parts)
+        path = self.root / f"{self.stem}_{name}.{'txt' if len(parts) == 1 else 'h5'}"
         try:
-            sitk.WriteTransform(whole, f"{path}.{suffix}")
+            sitk.WriteTransform(whole, itk_path(path))
         except RuntimeError as error:  # ITK's word for a full disk.
-            raise OSError(errno.EIO, "The file could not be written", f"{path}.{suffix}") from error
+            raise OSError(errno.EIO, "The file could not be written", str(path)) from error

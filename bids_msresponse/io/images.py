@@ -1,22 +1,35 @@
-"""NIfTI files. nibabel reads every header, so the sform, then the qform, rules everywhere."""
+"""NIfTI files, as grids and volumes in RAS millimetres.
+
+nibabel reads every header, so one rule holds everywhere: the sform places an image, or the qform
+if the sform's code is 0. ITK has another rule, which `world_to_itk` bridges.
+"""
 
 import gzip
+import os
 import zlib
 from pathlib import Path
 
 import nibabel as nib
 import numpy as np
+import SimpleITK as sitk
 from nibabel import orientations
+from nibabel.affines import from_matvec
 from nibabel.filebasedimages import ImageFileError
 from nibabel.spatialimages import HeaderDataError
 
 from bids_msresponse.errors import ScanError
-from bids_msresponse.imaging.volume import Grid, Volume
+from bids_msresponse.imaging.volume import RAS_TO_LPS, Grid, Volume
 from bids_msresponse.io.files import replacing
 
 MAX_VOXELS = 300_000_000  # Twice a 0.5 mm scan with a 256 mm field of view.
-MIN_EXTENT_MM, MAX_EXTENT_MM = 40, 1000
+MIN_EXTENT_MM, MAX_EXTENT_MM = 40, 1000  # Generous bounds on a scan of the head, along any axis.
+SAME_GRID_MM = 0.01  # Above the rounding of a header's single precision.
 UNREADABLE = (OSError, EOFError, ValueError, zlib.error, ImageFileError, HeaderDataError)
+
+# nifti1.h: the low three bits of `xyzt_units`. Any other code is read as millimetres, as in ITK.
+SPACE_UNIT_BITS, MM_CODE = 0b111, 2
+UNIT_MM = {1: 1000.0, MM_CODE: 1.0, 3: 0.001}
+UNIT_NAMES = {1: "metres", MM_CODE: "millimetres", 3: "microns"}
 
 
 def _open(path: Path) -> nib.Nifti1Image:
@@ -31,22 +44,48 @@ def _open(path: Path) -> nib.Nifti1Image:
     return image
 
 
+def _unit_code(image: nib.Nifti1Image) -> int:
+    code = int(image.header["xyzt_units"]) & SPACE_UNIT_BITS
+    return code if code in UNIT_MM else MM_CODE
+
+
+def _in_mm(affine: np.ndarray, image: nib.Nifti1Image) -> np.ndarray:
+    """One of the image's affines, from the header's unit to millimetres."""
+    mm = UNIT_MM[_unit_code(image)]
+    return affine * np.array([[mm], [mm], [mm], [1]])
+
+
 def read_grid(path: Path) -> Grid:
-    """The file's own grid, from its header alone."""
+    """The file's own grid, in millimetres, from its header alone.
+
+    Raises
+    ------
+    ScanError
+        If the file is not one 3D volume of about a head's size, with a known orientation.
+    """
     image = _open(path)
     shape = image.shape
     if len(shape) < 3 or np.prod(shape[3:]) > 1:
         raise ScanError(f"{path.name} has shape {shape}. Give a single 3D volume.")
     if np.prod(shape, dtype=float) > MAX_VOXELS:
         raise ScanError(f"{path.name} has over {MAX_VOXELS:,} voxels. Crop or downsample it.")
-    affine = np.array(image.affine)
+    if not (image.header["sform_code"] or image.header["qform_code"]):
+        raise ScanError(
+            f"{path.name} has no orientation: its qform and sform codes are both 0, so left and "
+            "right are unknown. Convert a scan from DICOM again; give a mask or an atlas the "
+            "header of the image that it was drawn on."
+        )
+    affine = _in_mm(image.affine, image)
     if not np.isfinite(affine).all() or abs(np.linalg.det(affine)) < 1e-12:
         raise ScanError(f"{path.name} has no valid orientation in its header. Convert it again.")
     grid = Grid(shape[:3], affine)
     extent = grid.spacing * grid.shape
     if extent.min() < MIN_EXTENT_MM or extent.max() > MAX_EXTENT_MM:
-        size = " x ".join(f"{mm:.0f}" for mm in extent)
-        raise ScanError(f"{path.name} spans {size} mm, which is not a brain scan. Check the file.")
+        size = " x ".join(f"{mm:g}" for mm in extent.round(2))
+        raise ScanError(
+            f"{path.name} spans {size} mm, which is not a brain scan. Check the file, and that its "
+            f"header is right to give lengths in {UNIT_NAMES[_unit_code(image)]} (xyzt_units)."
+        )
     return grid
 
 
@@ -64,12 +103,79 @@ def read_volume(path: Path) -> Volume:
     )
 
 
-def write_volume(volume: Volume, path: Path, *, template_space: bool = False) -> None:
+def itk_path(path: Path) -> str:
+    """The path as ITK takes it: in UTF-8, also where Python runs under an ASCII locale."""
+    return os.fsencode(path).decode(errors="replace")
+
+
+def world_to_itk(path: Path) -> np.ndarray:
+    """The (4, 4) affine from where `read_grid` puts the file's voxels to where ITK does, in RAS mm.
+
+    ITK prefers the qform unless the sform is orthogonal and of code 1, and the details have changed
+    between its versions, so ITK itself is asked. The result is the identity where the two agree,
+    and for a file that ITK cannot open.
+    """
+    reader = sitk.ImageFileReader()
+    reader.SetFileName(itk_path(path))
+    warned = sitk.ProcessObject.GetGlobalWarningDisplay()
+    sitk.ProcessObject.SetGlobalWarningDisplay(False)  # It warns of every sheared sform.
+    try:
+        reader.ReadImageInformation()
+    except RuntimeError:
+        return np.eye(4)
+    finally:
+        sitk.ProcessObject.SetGlobalWarningDisplay(warned)
+    axes = np.reshape(reader.GetDirection(), (reader.GetDimension(), -1)) * reader.GetSpacing()
+    in_itk = RAS_TO_LPS @ from_matvec(axes[:3, :3], np.array(reader.GetOrigin()[:3]))
+    difference = in_itk @ np.linalg.inv(read_grid(path).affine)
+    return np.eye(4) if np.allclose(difference, np.eye(4), atol=1e-4) else difference
+
+
+def drawn_on(mask: Path, scan: Path) -> np.ndarray | None:
+    """The (4, 4) affine from the mask's world to the scan's if they share a grid, else None.
+
+    An editor built on ITK saves a mask where ITK put the scan, which may be by the scan's qform.
+    """
+    own, grid = read_grid(mask), read_grid(scan)
+    if np.allclose(own.affine, grid.affine, atol=SAME_GRID_MM):
+        return np.eye(4)
+    image = _open(scan)
+    if not image.header["qform_code"] or own.shape != grid.shape:
+        return None
+    by_qform = np.allclose(own.affine, _in_mm(image.get_qform(), image), atol=SAME_GRID_MM)
+    return grid.affine @ np.linalg.inv(own.affine) if by_qform else None
+
+
+def _copy_geometry(source: nib.Nifti1Image, image: nib.Nifti1Image) -> None:
+    """Give `image` both of the source's affines, their codes and their unit."""
+    (sform, sform_code), (qform, qform_code) = source.get_sform(True), source.get_qform(True)
+    # A missing one is filled from the other: ITK opens no sheared image that lacks a qform.
+    image.set_qform(qform if qform_code else sform, qform_code or sform_code)
+    image.set_sform(sform if sform_code else qform, sform_code or qform_code)
+    image.header.set_xyzt_units(_unit_code(source), "sec")
+
+
+def write_volume(
+    volume: Volume, path: Path, *, template_space: bool = False, like: Path | None = None
+) -> None:
+    """Write a `.nii.gz` file, whole or not at all. A mask is stored as 8-bit integers.
+
+    Parameters
+    ----------
+    template_space
+        Whether the header says that the world is MNI space, and not the scanner's.
+    like
+        A file on the volume's grid. Its qform, sform and unit are copied, so that every program
+        lays the two over each other, whichever of those it heeds.
+    """
     data = volume.data.astype(np.uint8) if volume.data.dtype == bool else volume.data
     image = nib.Nifti1Image(data, volume.affine)
-    code = "mni" if template_space else "scanner"
-    image.set_sform(volume.affine, code)
-    image.set_qform(volume.affine, code)
-    image.header.set_xyzt_units("mm", "sec")
+    if like:
+        _copy_geometry(_open(like), image)
+    else:
+        code = "mni" if template_space else "scanner"
+        image.set_sform(volume.affine, code)
+        image.set_qform(volume.affine, code)
+        image.header.set_xyzt_units("mm", "sec")
     with replacing(path) as partial:
         partial.write_bytes(gzip.compress(image.to_bytes(), compresslevel=2, mtime=0))

@@ -10,12 +10,16 @@ from nilearn import datasets
 from bids_msresponse.imaging.disconnection import Streamlines
 from bids_msresponse.imaging.network import Network
 from bids_msresponse.imaging.parcellation import Atlas, Region
-from bids_msresponse.imaging.template import COARSE_GRID, GRID, Models, Template
+from bids_msresponse.imaging.template import COARSE_GRID, GRID, Pretrained, Template
 from bids_msresponse.imaging.volume import Volume, average_onto, smooth
 from bids_msresponse.settings import DEFAULT_ATLAS
 
 RESOURCES = Path(__file__).parents[1] / "resources"
-STREAMLINE_UNIT_MM = 0.4
+STREAMLINE_UNIT_MM = 0.4  # Points are stored as whole steps of this size, which compress well.
+# The template has no FLAIR, so one is made from its T1w's levels of air, fluid, cortex and white
+# matter. Fluid is dark on both, but on FLAIR grey matter is brighter than white.
+T1W_LEVELS, FLAIR_LEVELS = (0, 0.3, 0.65, 0.88), (0, 0.1, 1.0, 0.85)
+TEMPLATE_BLUR_MM = 0.8  # Against aliasing, on the way from 1 mm to 2 mm.
 ATLAS_SOURCE = (
     "Built from 19 brains of the MICCAI 2012 multi-atlas challenge: scans from OASIS, labels "
     "provided by Neuromorphometrics, Inc. under academic subscription. CC BY-NC 3.0."
@@ -31,15 +35,15 @@ def template_t1w() -> Volume:
 
 @cache
 def template() -> Template:
-    t1w = average_onto(smooth(template_t1w(), 0.8), COARSE_GRID)
-    # On FLAIR, fluid is dark too, but grey matter is brighter than white.
-    flair = np.interp(t1w.data, [0, 0.3, 0.65, 0.88], [0, 0.1, 1.0, 0.85]).astype(np.float32)
+    """The template on `COARSE_GRID`, which scans are aligned to."""
+    t1w = average_onto(smooth(template_t1w(), TEMPLATE_BLUR_MM), COARSE_GRID)
+    flair = np.interp(t1w.data, T1W_LEVELS, FLAIR_LEVELS).astype(np.float32)
     return Template(t1w, t1w.with_data(flair))
 
 
 @cache
 def priors() -> Volume:
-    """Each tissue's frequency among affinely aligned brains."""
+    """(x, y, z, tissue) on `COARSE_GRID`: each one's frequency among affinely aligned brains."""
     stored = np.load(RESOURCES / "priors.npz")["priors"]
     return Volume(stored / np.float32(255), COARSE_GRID.affine)
 
@@ -52,6 +56,7 @@ def template_tissue() -> np.ndarray:
 
 @cache
 def atlas() -> Atlas:
+    """The built-in atlas, with the Neuromorphometrics labels."""
     by_tissue = np.load(RESOURCES / "atlas.npz")["by_tissue"]
     labels = np.take_along_axis(by_tissue, template_tissue()[None], axis=0)[0]
     rows = pd.read_csv(RESOURCES / "atlas.tsv", sep="\t").fillna("").itertuples(index=False)
@@ -68,12 +73,13 @@ def tractogram() -> Streamlines:
 
 
 @cache
-def models(threads: int = 1) -> Models:
-    landmarks = np.load(RESOURCES / "atlas.npz")["landmarks"] / np.float32(255)
-    return Models(
+def pretrained(threads: int = 1) -> Pretrained:
+    """The template, the priors and the networks, which may use that many threads."""
+    features = np.load(RESOURCES / "atlas.npz")["landmarks"] / np.float32(255)
+    return Pretrained(
         template(),
         priors(),
-        Volume(landmarks, COARSE_GRID.affine),
+        Volume(features, COARSE_GRID.affine),
         Network((RESOURCES / "tissue.onnx").read_bytes(), threads),
         [Network(path.read_bytes(), threads) for path in sorted(RESOURCES.glob("lesions-*.onnx"))],
         threads,

@@ -13,12 +13,14 @@ from bids_msresponse.imaging.volume import sample
 from bids_msresponse.io import resources
 from bids_msresponse.settings import DEFAULT_SPACE
 
-MIN_SHARE_IN_BRAIN = 0.7
+MIN_SHARE_IN_BRAIN = 0.7  # Leaves room for a spinal cord, and for a loose registration.
+CHECKED_STRIDE = 50  # Every fiftieth point is plenty to tell that share.
 
 
 def read_tractogram(
     path: Path, lazily: bool = False
 ) -> nib.streamlines.tractogram_file.TractogramFile:
+    """A .tck or .trk file, in RAS mm. If `lazily`, only its header is read and checked."""
     try:
         return nib.streamlines.load(path, lazy_load=lazily)
     except (OSError, ValueError, TypeError, DataError, HeaderError) as error:
@@ -32,7 +34,7 @@ def load_tractograms(paths: tuple[Path, ...]) -> Iterator[Streamlines]:
     for path in paths:
         lines = read_tractogram(path).streamlines
         points = lines.get_data().astype(np.float32).reshape(-1, 3)
-        inside = sample(resources.template().brain, points[::50])
+        inside = sample(resources.template().brain, points[::CHECKED_STRIDE])
         if not np.isfinite(points).all() or not len(inside) or inside.mean() < MIN_SHARE_IN_BRAIN:
             raise InputError(
                 f"{path.name} does not lie in the {DEFAULT_SPACE} brain. Register it first."

@@ -8,14 +8,20 @@ from matplotlib.figure import Figure
 
 from bids_msresponse.cohort.acquisitions import acquisition_names
 from bids_msresponse.imaging.disconnection import Disconnection
-from bids_msresponse.imaging.patient import Patient
+from bids_msresponse.imaging.patient import FittedVisit, Patient
 from bids_msresponse.imaging.quality import LIMITS
 from bids_msresponse.imaging.template import Template
 from bids_msresponse.imaging.visit import Visit
+from bids_msresponse.imaging.volume import Volume
 from bids_msresponse.reports.page import ORANGE, SKY, YELLOW, data_uri, render, styled, svg
 from bids_msresponse.reports.slices import grey, jpeg, outlined, strip, tinted
 
-WHITE_T1W, WHITE_FLAIR = 1.6, 2.0
+# The intensities that are shown as white. A standardised scan's typical brain is 1.
+WHITE_T1W, WHITE_FLAIR, WHITE_TEMPLATE = 1.6, 2.0, 1.3
+TEMPLATE_FLUID_EDGE = 0.45  # On the template's T1w, between fluid and grey matter.
+HUE_STEP = 0.381966  # The golden angle as a share of the circle: near labels get far colours.
+REGION_OPACITY = 0.3
+DISCONNECTION_GAIN, DISCONNECTION_OPACITY = 5, 0.85  # It fades in, up to that opacity.
 TRACED = {
     "brain_ml": "Brain (ml)",
     "vol_thalamus_L": "Left thalamus (ml)",
@@ -26,15 +32,17 @@ TRACED = {
 
 @dataclass(frozen=True)
 class VisitView:
+    """What the page shows of one visit, beside its row of the table."""
+
     name: str
     files: list[str]
     failure: str | None
     pictures: dict[str, str]
-    """By caption."""
+    """Data URIs, by caption."""
 
 
 def unfitted_pictures(visit: Visit, template: Template) -> dict[str, str]:
-    """For a visit that failed before the joint fit."""
+    """Like `visit_pictures`, for a visit that failed before the joint fit."""
     scan = grey(strip(visit.anatomical.moved(np.linalg.inv(visit.template_to_visit))), WHITE_T1W)
     return {
         "The scan, with the outline of where the brain should be": jpeg(
@@ -43,43 +51,46 @@ def unfitted_pictures(visit: Visit, template: Template) -> dict[str, str]:
     }
 
 
+def _lesion_picture(fitted: FittedVisit, lesions: Volume, scan: np.ndarray) -> np.ndarray:
+    """On the FLAIR, or on the picture `scan` if there is none."""
+    warp = fitted.change.displacement
+    if fitted.visit.flair:
+        scan = grey(strip(fitted.in_patient_space(fitted.visit.flair), warp), WHITE_FLAIR)
+    picture = outlined(scan, strip(lesions, warp) >= 0.5, ORANGE)
+    if fitted.new_lesions:
+        picture = outlined(picture, strip(fitted.new_lesions, warp) >= 0.5, SKY)
+    return picture
+
+
 def visit_pictures(
-    patient: Patient, name: str, cut: Disconnection | None, template: Template
+    patient: Patient, name: str, disconnection: Disconnection | None, template: Template
 ) -> dict[str, str]:
-    m = patient.visits[name]
-    anatomical, shift = m.in_patient_space(m.visit.anatomical), m.change.shift
-    scan, labels = (
-        grey(strip(anatomical, shift), WHITE_T1W),
-        strip(patient.parcellation.labels, nearest=True),
-    )
-    regions = tinted(scan, labels * 0.381966 % 1, "turbo", 0.3 * (labels > 0))
+    """A fitted visit's pictures, as data URIs by caption. All visits show the same slices."""
+    fitted = patient.visits[name]
+    anatomical = fitted.in_patient_space(fitted.visit.anatomical)
+    scan = grey(strip(anatomical, fitted.change.displacement), WHITE_T1W)
+    labels = strip(patient.parcellation.labels, nearest=True)
     pictures = {
         "Brain mask (yellow)": outlined(scan, strip(patient.anatomy.brain) > 0.5, YELLOW),
-        "Regions": regions,
+        "Regions": tinted(scan, labels * HUE_STEP % 1, "turbo", REGION_OPACITY * (labels > 0)),
     }
-    if m.lesions:
-        flair = (
-            grey(strip(m.in_patient_space(m.visit.flair), shift), WHITE_FLAIR)
-            if m.visit.flair
-            else scan
-        )
-        lesions = outlined(flair, strip(m.lesions, shift) >= 0.5, ORANGE)
-        if m.new_lesions:
-            lesions = outlined(lesions, strip(m.new_lesions, shift) >= 0.5, SKY)
-        pictures["Lesions (orange); new or enlarged since the visit before (blue)"] = lesions
-    registered = grey(strip(anatomical, m.from_template(patient.anatomy)), WHITE_T1W)
-    pictures[
-        "Registration: the scan in template space, with the template's fluid edges (yellow)"
-    ] = outlined(registered, strip(template.t1w) > 0.45, YELLOW)
-    if cut:
-        values = strip(cut.voxels)
-        pictures["Disconnection, from 0 (clear) through purple to 1 (yellow)"] = tinted(
-            grey(strip(template.t1w), 1.3), values, "plasma", np.minimum(5 * values, 0.85)
-        )
+    if fitted.lesions:
+        caption = "Lesions (orange); new or enlarged since the visit before (blue)"
+        pictures[caption] = _lesion_picture(fitted, fitted.lesions, scan)
+    registered = grey(strip(anatomical, fitted.from_template(patient.anatomy)), WHITE_T1W)
+    standard = strip(template.t1w)
+    caption = "Registration: the scan in template space, with the template's fluid edges (yellow)"
+    pictures[caption] = outlined(registered, standard > TEMPLATE_FLUID_EDGE, YELLOW)
+    if disconnection:
+        values = strip(disconnection.voxels)
+        opacity = np.minimum(DISCONNECTION_GAIN * values, DISCONNECTION_OPACITY)
+        caption = "Disconnection, from 0 (clear) through purple to 1 (yellow)"
+        pictures[caption] = tinted(grey(standard, WHITE_TEMPLATE), values, "plasma", opacity)
     return {caption: jpeg(picture) for caption, picture in pictures.items()}
 
 
 def _trajectories(table: pd.DataFrame) -> str | None:
+    """The course of `TRACED` as a data URI; None with fewer than two visits that passed."""
     table = table[table["qc_status"] == "pass"]
     traced = {column: title for column, title in TRACED.items() if column in table}
     if len(table) < 2:
@@ -106,6 +117,7 @@ def _trajectories(table: pd.DataFrame) -> str | None:
 def participant_page(
     participant: str, visits: list[VisitView], table: pd.DataFrame, synthetic: bool
 ) -> str:
+    """The page as self-contained HTML. `table` has the cohort table's row for each of `visits`."""
     shown = [
         "session_id",
         "years_from_treatment",

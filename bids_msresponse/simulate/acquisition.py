@@ -6,19 +6,23 @@ from scipy.spatial.transform import Rotation
 
 from bids_msresponse.imaging.volume import Grid, Volume, resample
 
+# Interpolation between independent knots leaves (2/3)³ of their variance. This roughly restores it.
+KNOT_SD = 1.6
+COIL_SCALE_MM = 90  # A coil's gain varies over about half a head.
+
 
 def random_field(grid: Grid, scale_mm: float, rng: np.random.Generator, *channels: int) -> Volume:
-    """Noise of about unit size that varies over `scale_mm`."""
+    """(x, y, z, *channels) noise on `grid`, of about unit size, that varies over `scale_mm`."""
     knots = grid.respaced(np.minimum(scale_mm, grid.spacing * grid.shape))
     knots = Grid(
         tuple(n + 2 for n in knots.shape), knots.affine @ from_matvec(np.eye(3), -np.ones(3))
     )
     values = rng.standard_normal((*knots.shape, *channels), np.float32)
-    return resample(Volume(1.6 * values, knots.affine), grid)
+    return resample(Volume(KNOT_SD * values, knots.affine), grid)
 
 
 def random_pose(grid: Grid, degrees: float, mm: float, rng: np.random.Generator) -> np.ndarray:
-    """A rigid motion about the grid's centre, of up to the given size on each axis."""
+    """A rigid (4, 4) motion about the grid's centre, of up to the given size on each axis."""
     centre = apply_affine(grid.affine, (np.array(grid.shape) - 1) / 2)
     turn = Rotation.from_rotvec(rng.uniform(-degrees, degrees, 3), degrees=True).as_matrix()
     return from_matvec(turn, centre - turn @ centre + rng.uniform(-mm, mm, 3))
@@ -27,9 +31,16 @@ def random_pose(grid: Grid, degrees: float, mm: float, rng: np.random.Generator)
 def slab_average(
     scan: Volume, spacing_mm: np.ndarray, pose: np.ndarray, excited: float = 1.0
 ) -> Volume:
-    """The scan on a grid of `spacing_mm` moved by `pose`, each slice the mean over its slab.
+    """The scan on a new grid, each slice the mean over its slab.
 
-    `excited` is the share of the distance between slices that gives signal.
+    Parameters
+    ----------
+    spacing_mm
+        The (3,) new voxel size. Slices are stacked along its largest.
+    pose
+        A (4, 4) motion of the new grid. The anatomy stays where it is in the world.
+    excited
+        The share of the distance between slices that gives signal; the rest is a gap.
     """
     grid = scan.grid.respaced(spacing_mm).moved(pose)
     axis = int(np.argmax(spacing_mm))
@@ -41,8 +52,11 @@ def slab_average(
     return Volume(total / parts, grid.affine)
 
 
-def degrade(scan: Volume, bias: float, noise: float, rng: np.random.Generator) -> Volume:
-    """The scan under a smooth gain of relative size `bias`, with noise where it has signal."""
-    data = scan.data * np.exp(bias * random_field(scan.grid, 90, rng).data)
+def add_bias_and_noise(scan: Volume, bias: float, noise: float, rng: np.random.Generator) -> Volume:
+    """``|scan exp(bias f) + noise e|`` where the scan has signal, and 0 elsewhere.
+
+    f is a smooth random field and e is white Gaussian noise, both of about unit size.
+    """
+    data = scan.data * np.exp(bias * random_field(scan.grid, COIL_SCALE_MM, rng).data)
     data = np.abs(data + noise * rng.standard_normal(data.shape, np.float32))
     return scan.with_data(np.where(scan.data > 0, data, np.float32(0)))

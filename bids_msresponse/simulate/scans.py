@@ -5,21 +5,31 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import fft, ndimage
 
-from bids_msresponse.imaging.template import WHITE, Tissue
+from bids_msresponse.imaging.template import Tissue
 from bids_msresponse.imaging.volume import Volume, resample, smooth
-from bids_msresponse.simulate.acquisition import degrade, random_pose, slab_average
+from bids_msresponse.simulate.acquisition import add_bias_and_noise, random_pose, slab_average
 
+# These constants are meant to look like clinical scans. None is measured from data.
 T1W_LEVELS = (0.25, 0.7, 1.0)  # Fluid, cortex and white matter.
 FLAIR_LEVELS = (0.15, 1.2, 1.0)
 T1W_LESION, FLAIR_LESION = 0.75, 1.8
+# By distance from the brain: a dark skull, a bright scalp, then air.
+HEAD_MM, HEAD_LEVELS = (0, 1, 5, 6, 10, 11), (0, 0.1, 0.1, 1.3, 1.3, 0)
+HULL_BLUR_MM, HULL_SHARE = 3, 0.3  # The inside of the skull: the brain with its sulci closed.
+LESION_EDGE_MM, LESION_GAP_MM = 0.5, 10
+SLICE_TILT_DEGREES, SLICE_OFFSET_MM = 4, 3  # Of the slices against the head, at most.
+HEAD_TILT_DEGREES, HEAD_OFFSET_MM = 5, 10  # Of the head in the scanner, at most.
+BIAS, T1W_NOISE, FLAIR_NOISE = 0.04, 0.015, 0.02
+FFT_MARGIN_VOXELS = 32  # Keeps the periodic copies of the field apart.
 
 
 def shrinking(loss: Volume) -> Volume:
-    """The displacement that, used to resample an image, takes `loss` of the volume at each voxel.
+    """The warp that, used to resample an image, takes the share `loss` of each voxel's volume.
 
-    It is the gradient of a potential, so tissue around the loss moves but keeps its volume.
+    It is ``u = ∇φ`` with ``Δφ = loss / (1 - loss)``, solved by FFT, so tissue around the loss moves
+    but keeps its volume. The result is (x, y, z, 3) in mm, on the grid of `loss`.
     """
-    shape = [fft.next_fast_len(n + 32) for n in loss.grid.shape]
+    shape = [fft.next_fast_len(n + FFT_MARGIN_VOXELS) for n in loss.grid.shape]
     spacing = loss.grid.spacing
     k = np.ix_(*(2 * np.pi * fft.fftfreq(n, mm) for n, mm in zip(shape, spacing, strict=True)))
     source = np.zeros(shape, np.float32)
@@ -28,15 +38,19 @@ def shrinking(loss: Volume) -> Volume:
     margin = np.ones(shape, bool)
     margin[inside] = False
     source[margin] = -source.sum() / margin.sum()  # What is lost comes from outside the image.
-    potential = fft.fftn(source) / -np.maximum(sum(wave**2 for wave in k), 1e-12).astype(np.float32)
-    along = [fft.ifftn(potential * (1j * wave).astype(np.complex64)).real[inside] for wave in k]
+    potential = fft.fftn(source) / -np.maximum(sum(along**2 for along in k), 1e-12).astype(
+        np.float32
+    )
+    components = [
+        fft.ifftn(potential * (1j * along).astype(np.complex64)).real[inside] for along in k
+    ]
     return loss.with_data(
-        (np.stack(along, axis=-1) @ (loss.affine[:3, :3] / spacing).T).astype(np.float32)
+        (np.stack(components, axis=-1) @ (loss.affine[:3, :3] / spacing).T).astype(np.float32)
     )
 
 
 def lesion_balls(white: Volume, radii_mm: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
-    """Separate round lesions that lie wholly within the mask `white`."""
+    """An (x, y, z) mask for each radius: separate round lesions, wholly within the mask `white`."""
     room = ndimage.distance_transform_edt(white.data, white.grid.spacing)
     axes, balls = np.ogrid[tuple(map(slice, room.shape))], []
     for radius in radii_mm:
@@ -44,7 +58,7 @@ def lesion_balls(white: Volume, radii_mm: np.ndarray, rng: np.random.Generator) 
         offsets = zip(axes, centre, white.grid.spacing, strict=True)
         squared = sum(((axis - c) * mm).astype(np.float32) ** 2 for axis, c, mm in offsets)
         balls.append(squared <= radius**2)
-        room[squared < (radius + 10) ** 2] = 0
+        room[squared < (radius + LESION_GAP_MM) ** 2] = 0
     return balls
 
 
@@ -61,9 +75,9 @@ class Phantom:
         """From a stripped T1w, under a schematic skull and scalp."""
         kinds = (Tissue.VENTRICLE, Tissue.CORTEX, Tissue.WHITE_MATTER)
         levels = [np.median(stripped.data[tissue.data == kind]) for kind in kinds]
-        hull = smooth(tissue.with_data(tissue.data > 0), 3).data > 0.3
+        hull = smooth(tissue.with_data(tissue.data > 0), HULL_BLUR_MM).data > HULL_SHARE
         outside_mm = ndimage.distance_transform_edt(~hull, tissue.grid.spacing)
-        head = np.interp(outside_mm, [0, 1, 5, 6, 10, 11], [0, 0.1, 0.1, 1.3, 1.3, 0])
+        head = np.interp(outside_mm, HEAD_MM, HEAD_LEVELS)
         t1w, flair = (
             stripped.with_data(
                 np.where(hull, np.interp(stripped.data, levels, own), head).astype(np.float32)
@@ -74,13 +88,24 @@ class Phantom:
 
     @property
     def white(self) -> Volume:
-        return self.tissue.with_data(np.isin(self.tissue.data, WHITE[:1]))
+        """The mask of cerebral white matter."""
+        return self.tissue.with_data(self.tissue.data == Tissue.WHITE_MATTER)
 
     def scanned(
         self, warp: Volume, lesions: np.ndarray, spacing_mm: np.ndarray, rng: np.random.Generator
     ) -> tuple[Volume, Volume, Volume]:
-        """T1w, FLAIR and lesion mask of one visit, with its own head position, bias and noise."""
-        share = smooth(self.tissue.with_data(lesions), 0.5).data
+        """T1w, FLAIR and lesion mask of one visit, with its own head position, bias and noise.
+
+        Parameters
+        ----------
+        warp
+            From the visit's points to the phantom's, in mm, as from `shrinking`.
+        lesions
+            An (x, y, z) mask on the phantom's grid.
+        spacing_mm
+            The (3,) voxel size of the scans.
+        """
+        share = smooth(self.tissue.with_data(lesions), LESION_EDGE_MM).data
         layers = [
             s.data + share * (level - s.data)
             for s, level in ((self.t1w, T1W_LESION), (self.flair, FLAIR_LESION))
@@ -88,13 +113,14 @@ class Phantom:
         stack = resample(
             self.t1w.with_data(np.stack([*layers, share], axis=-1)), self.t1w.grid, warp
         )
-        stack = slab_average(stack, spacing_mm, random_pose(stack.grid, 4, 3, rng))
-        grid = stack.grid.moved(random_pose(stack.grid, 5, 10, rng))
+        slices = random_pose(stack.grid, SLICE_TILT_DEGREES, SLICE_OFFSET_MM, rng)
+        stack = slab_average(stack, spacing_mm, slices)
+        grid = stack.grid.moved(random_pose(stack.grid, HEAD_TILT_DEGREES, HEAD_OFFSET_MM, rng))
         t1w, flair, mask = (
             Volume(layer.copy(), grid.affine) for layer in np.moveaxis(stack.data, -1, 0)
         )
         return (
-            degrade(t1w, 0.04, 0.015, rng),
-            degrade(flair, 0.04, 0.02, rng),
+            add_bias_and_noise(t1w, BIAS, T1W_NOISE, rng),
+            add_bias_and_noise(flair, BIAS, FLAIR_NOISE, rng),
             mask.with_data(mask.data > 0.5),
         )

@@ -1,19 +1,137 @@
-"""One visit's images and transforms, on the grids of its own files and of the template."""
+"""One visit's images and transforms, on the grids of its own files and of the output template."""
 
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
-from bids_msresponse.imaging.deformable import compose
 from bids_msresponse.imaging.disconnection import Disconnection
-from bids_msresponse.imaging.parcellation import Atlas, labels_onto
-from bids_msresponse.imaging.patient import Patient
+from bids_msresponse.imaging.nonrigid import compose
+from bids_msresponse.imaging.parcellation import Atlas, resample_labels
+from bids_msresponse.imaging.patient import FittedVisit, Patient
 from bids_msresponse.imaging.volume import Volume, resample
 from bids_msresponse.io.dataset import VisitFiles
 from bids_msresponse.io.derivatives import VisitWriter
-from bids_msresponse.io.images import read_grid
+from bids_msresponse.io.images import read_grid, world_to_itk
 from bids_msresponse.io.spaces import Space
 from bids_msresponse.workflows.plan import Job
+
+STORED_BRAIN = 100  # Typical brain in the 8-bit registered scan, which leaves room for 2.5 times.
+
+
+@dataclass(frozen=True, eq=False)
+class _Export:
+    """What all of a visit's outputs share: its writer, and the warps between its spaces."""
+
+    write: VisitWriter
+    files: VisitFiles
+    patient: Patient
+    space: Space
+
+    @property
+    def fitted(self) -> FittedVisit:
+        return self.patient.visits[self.files.name]
+
+    @property
+    def scan(self) -> Path:
+        """The file whose world is the visit's space."""
+        return next(iter(self.files.scans.values()))
+
+    @property
+    def suffix(self) -> str:
+        return "T1w" if self.files.t1w else "FLAIR"
+
+    @cached_property
+    def from_default(self) -> Volume:
+        return self.fitted.from_template(self.patient.anatomy)
+
+    @cached_property
+    def from_space(self) -> Volume:
+        """The displacement of the output template's points to the visit, in the patient's space."""
+        return self._starting_in_space(self.from_default)
+
+    def _starting_in_space(self, from_default: Volume) -> Volume:
+        to_default = self.space.to_default
+        return compose(to_default.forward, from_default) if to_default else from_default
+
+    def _standard_image(self, name: str, volume: Volume, about: str, **fields: object) -> None:
+        fields["SpatialReference"] = f"https://templateflow.org/browse/#tpl-{self.space.name}"
+        self.write.image(f"space-{self.space.name}_{name}", volume, about, None, **fields)
+
+    def transforms(self) -> None:
+        """Between the T1w, the FLAIR and the template, for the scans as ITK places them."""
+        to_mean = resample(self.fitted.to_mean_anatomy(), self.from_default.grid)
+        to_space = compose(to_mean, self.patient.anatomy.to_template.forward)
+        if self.space.to_default:
+            to_space = compose(to_space, self.space.to_default.backward)
+        scan_to_itk = world_to_itk(self.scan)
+        patient_to_scan = scan_to_itk @ self.fitted.patient_to_visit
+        self.write.transform(self.suffix, self.space.name, self.from_space, patient_to_scan)
+        self.write.transform(self.space.name, self.suffix, np.linalg.inv(patient_to_scan), to_space)
+        if self.files.t1w and self.files.flair:
+            visit_to_flair = world_to_itk(self.files.flair) @ self.fitted.visit.visit_to_flair
+            t1w_to_flair = visit_to_flair @ np.linalg.inv(scan_to_itk)
+            self.write.transform("FLAIR", "T1w", t1w_to_flair)
+            self.write.transform("T1w", "FLAIR", np.linalg.inv(t1w_to_flair))
+
+    def anatomy(self, atlas: Atlas) -> None:
+        """The brain mask, the regions and the registered scan."""
+        fitted, anatomy = self.fitted, self.patient.anatomy
+        labels, regions = self.patient.parcellation.labels, f"atlas-{atlas.name}_dseg"
+        native, to_mean = read_grid(self.scan), fitted.to_mean_anatomy()
+        grid = native.moved(np.linalg.inv(fitted.patient_to_visit))
+        brain, own_labels = (
+            Volume(resample_labels(volume, grid, to_mean), native.affine)
+            for volume in (anatomy.brain, labels)
+        )
+        self.write.image("desc-brain_mask", brain, "Brain mask", self.scan, Type="Brain")
+        self.write.image(regions, own_labels, "Regions", self.scan)
+        to_labels = self._starting_in_space(anatomy.to_template.backward)
+        standard_labels = resample(labels, self.space.grid, to_labels, nearest=True)
+        self._standard_image(regions, standard_labels, "Regions")
+        scan = fitted.in_patient_space(fitted.visit.anatomical)
+        scan = resample(scan, self.space.grid, self.from_space)
+        self._standard_image(
+            f"desc-preproc_{self.suffix}",
+            scan.with_data(np.minimum(STORED_BRAIN * scan.data, 255).round().astype(np.uint8)),
+            f"Bias-corrected; typical brain is {STORED_BRAIN}",
+            SkullStripped=False,
+        )
+
+    def _lesion_mask(self, name: str, mask: Volume, about: str, **fields: object) -> None:
+        """On the FLAIR's grid, or on the T1w's if the visit has no FLAIR."""
+        scan = self.files.flair or self.scan
+        to_patient = np.linalg.inv(self.fitted.patient_to_visit)
+        native, flair_to_visit = read_grid(scan), np.linalg.inv(self.fitted.visit.visit_to_flair)
+        inside = resample(mask, native.moved(to_patient @ flair_to_visit)).data >= 0.5
+        self.write.image(name, Volume(inside, native.affine), about, scan, Type="Lesion", **fields)
+
+    def lesions(self, lesions: Volume) -> None:
+        own = self.files.lesions
+        about = f"Lesions from {own.name}" if own else "Lesions, model-labelled"
+        self._lesion_mask("label-L_mask", lesions, about)
+        standard = resample(lesions, self.space.grid, self.from_space)
+        standard = standard.with_data(standard.data >= 0.5)
+        self._standard_image("label-L_mask", standard, about, Type="Lesion")
+
+    def new_lesions(self, new: Volume, dated: bool) -> None:
+        with_masks = [name for name, visit in self.patient.visits.items() if visit.lesions]
+        self._lesion_mask(
+            "desc-newlesions_mask",
+            new,
+            "Lesions that are new or enlarged since the visit before",
+            ComparedWith=with_masks[with_masks.index(self.files.name) - 1],
+            VisitOrder="time" if dated else "natural order of session labels",
+        )
+
+    def disconnection(self, voxels: Volume, rule: str) -> None:
+        to_default = self.space.to_default.forward if self.space.to_default else None
+        self._standard_image(
+            "desc-disconnectome_probseg",
+            resample(voxels, self.space.grid, to_default, nearest=True),
+            f"Disconnection from 0 to 1, by the rule '{rule}'",
+        )
 
 
 def export_visit(
@@ -21,88 +139,20 @@ def export_visit(
     root: Path,
     files: VisitFiles,
     patient: Patient,
-    cut: Disconnection | None,
+    disconnection: Disconnection | None,
     atlas: Atlas,
     space: Space,
 ) -> None:
-    m, anatomy = patient.visits[files.name], patient.anatomy
+    """Write a visit's derivatives under `root`. The manual's page on outputs lists them."""
     sources = [
         f"bids:raw:{path.relative_to(job.dataset).as_posix()}" for path in files.scans.values()
     ]
-    write = VisitWriter(root, files.stem, sources)
-    to_patient = np.linalg.inv(m.patient_to_visit)
-    to_mean, from_template = m.to_mean_anatomy(), m.from_template(anatomy)
-    to_template = compose(resample(to_mean, from_template.grid), anatomy.to_template.forward)
-    to_default = space.to_default.forward if space.to_default else None
-    if space.to_default:
-        from_template = compose(space.to_default.forward, from_template)
-        to_template = compose(to_template, space.to_default.backward)
-
-    own = "T1w" if files.t1w else "FLAIR"
-    native = read_grid(next(iter(files.scans.values())))
-    write.transform(own, space.name, from_template, m.patient_to_visit)
-    write.transform(space.name, own, to_patient, to_template)
-    if files.t1w and files.flair:
-        write.transform("FLAIR", "T1w", m.visit.visit_to_flair)
-        write.transform("T1w", "FLAIR", np.linalg.inv(m.visit.visit_to_flair))
-
-    def in_native(volume: Volume) -> Volume:
-        return Volume(labels_onto(volume, native.moved(to_patient), to_mean), native.affine)
-
-    labels, in_space = patient.parcellation.labels, f"space-{space.name}_"
-    where = {"SpatialReference": f"https://templateflow.org/browse/#tpl-{space.name}"}
-    backward = anatomy.to_template.backward
-    mean_from_template = compose(to_default, backward) if to_default else backward
-    regions = f"atlas-{atlas.name}_dseg"
-    write.image("desc-brain_mask", in_native(anatomy.brain), "Brain mask", Type="Brain")
-    write.image(regions, in_native(labels), "Regions")
-    write.image(
-        in_space + regions,
-        resample(labels, space.grid, mean_from_template, nearest=True),
-        "Regions",
-        **where,
-    )
-    scan = resample(m.in_patient_space(m.visit.anatomical), space.grid, from_template)
-    scan = scan.with_data(np.minimum(100 * scan.data, 255).round().astype(np.uint8))
-    write.image(
-        f"{in_space}desc-preproc_{own}",
-        scan,
-        "Bias-corrected; typical brain is 100",
-        SkullStripped=False,
-        **where,
-    )
-    if not (m.lesions and cut):
-        return
-
-    flair = read_grid(files.flair) if files.flair else native
-
-    def on_flair(mask: Volume) -> Volume:
-        grid = flair.moved(to_patient @ np.linalg.inv(m.visit.visit_to_flair))
-        return Volume(resample(mask, grid).data >= 0.5, flair.affine)
-
-    drawn = f"Lesions from {files.lesions.name}" if files.lesions else "Lesions, model-labelled"
-    standard = resample(m.lesions, space.grid, from_template)
-    write.image("label-L_mask", on_flair(m.lesions), drawn, Type="Lesion")
-    write.image(
-        f"{in_space}label-L_mask",
-        standard.with_data(standard.data >= 0.5),
-        drawn,
-        Type="Lesion",
-        **where,
-    )
-    write.image(
-        f"{in_space}desc-disconnectome_probseg",
-        resample(cut.voxels, space.grid, to_default, nearest=True),
-        f"Disconnection from 0 to 1, by the rule '{job.settings.disconnection}'",
-        **where,
-    )
-    if m.new_lesions:
-        earlier = [name for name, visit in patient.visits.items() if visit.lesions]
-        write.image(
-            "desc-newlesions_mask",
-            on_flair(m.new_lesions),
-            "Lesions that are new or enlarged since the visit before",
-            Type="Lesion",
-            ComparedWith=earlier[earlier.index(files.name) - 1],
-            VisitOrder="time" if job.dated else "natural order of session labels",
-        )
+    export = _Export(VisitWriter(root, files.stem, sources), files, patient, space)
+    export.transforms()
+    export.anatomy(atlas)
+    fitted = export.fitted
+    if fitted.lesions and disconnection:
+        export.lesions(fitted.lesions)
+        export.disconnection(disconnection.voxels, job.settings.disconnection)
+        if fitted.new_lesions:
+            export.new_lesions(fitted.new_lesions, job.dated)

@@ -96,7 +96,7 @@ def _provenance(settings: Processing, atlas: AtlasFiles | None) -> dict[str, str
 
     return {
         "format_version": str(FORMAT_VERSION),
-        "atlas": atlas.name + tag([atlas.image, atlas.table]) if atlas else DEFAULT_ATLAS,
+        "atlas": atlas.title + tag([atlas.image, atlas.table]) if atlas else DEFAULT_ATLAS,
         "disconnection": settings.disconnection + tag(list(settings.tractogram)),
     }
 
@@ -127,9 +127,7 @@ def _check_resources(
     """The user's atlas, if any. What is wrong with it, or with their other files, joins `fatal`."""
     atlas = None
     with noting(fatal):
-        if atlas := atlases.atlas_files(settings.atlas):
-            atlases.region_names(atlas.table)
-            read_grid(atlas.image)
+        atlas = atlases.atlas_files(settings.atlas)
     for space in {settings.output_space, atlas.space if atlas else DEFAULT_SPACE} - {DEFAULT_SPACE}:
         with noting(fatal):
             template_files(space)

@@ -5,12 +5,12 @@ import pytest
 from scipy import ndimage
 
 from bids_msresponse.imaging.change import NO_CHANGE, measure_change
-from bids_msresponse.imaging.deformations import Deformations
+from bids_msresponse.imaging.displacement_basis import DisplacementBasis
 from bids_msresponse.imaging.parcellation import parcellate
 from bids_msresponse.imaging.template import COARSE_GRID, GRID, Tissue
 from bids_msresponse.imaging.volume import Volume, resample, smooth
 from bids_msresponse.io import resources
-from bids_msresponse.simulate.acquisition import degrade
+from bids_msresponse.simulate.acquisition import add_bias_and_noise
 from bids_msresponse.simulate.scans import shrinking
 
 LEFT_THALAMUS, RIGHT_THALAMUS, LEFT_VENTRICLE = 60, 59, 52
@@ -23,7 +23,7 @@ def head(phantom):
     return SimpleNamespace(
         scan=resample(phantom.t1w, GRID),
         brain=Volume(ndimage.binary_closing(tissue > 0, iterations=2), GRID.affine),
-        regions=parcellate(probabilities, NO_CHANGE.shift, resources.atlas()),
+        regions=parcellate(probabilities, NO_CHANGE.displacement, resources.atlas()),
     )
 
 
@@ -41,20 +41,25 @@ def losing(head, shares):
 
 def volumes(head, scans):
     """(visit, label) in voxels, with the whole brain as the last label."""
-    noisy = [degrade(s, 0.03, 0.01, np.random.default_rng(int(s.data.sum()))) for s in scans]
-    none, sizes = head.brain.with_data(np.zeros(GRID.shape, bool)), head.regions.amounts()
-    changes = measure_change(noisy, head.brain, none, head.regions.pieces)
-    grown = np.array([sizes * change.growth.reshape(sizes.shape) for change in changes])
+    noisy = [
+        add_bias_and_noise(s, 0.03, 0.01, np.random.default_rng(int(s.data.sum()))) for s in scans
+    ]
+    none, sizes = head.brain.with_data(np.zeros(GRID.shape, bool)), head.regions.sizes
+    changes = measure_change(noisy, head.brain, none, head.regions.partial_volumes)
+    grown = np.array([sizes * change.volume_ratios.reshape(sizes.shape) for change in changes])
     return np.column_stack([grown.sum(axis=1), grown[:, 0].sum(axis=1)]) + 1e-9
 
 
-def test_pull_and_hessian_follow_from_shift(head):
-    model, rng = Deformations(head.regions.pieces[[0, 44, 59, 60]]), np.random.default_rng(0)
-    parameters = rng.standard_normal(len(model.restraint))
+def test_the_adjoint_and_the_hessian_follow_from_the_displacement(head):
+    basis, rng = (
+        DisplacementBasis(head.regions.partial_volumes[[0, 44, 59, 60]]),
+        np.random.default_rng(0),
+    )
+    parameters = rng.standard_normal(len(basis.penalty))
     field = rng.standard_normal((3, *COARSE_GRID.shape), np.float32)
-    along = (field * model.shift(parameters)).sum(axis=0, dtype=float)
-    assert parameters @ model.pull(field) == pytest.approx(along.sum(), rel=1e-3)
-    assert parameters @ model.hessian(field) @ parameters == pytest.approx(
+    along = (field * basis.displacement(parameters)).sum(axis=0, dtype=float)
+    assert parameters @ basis.adjoint(field) == pytest.approx(along.sum(), rel=1e-3)
+    assert parameters @ basis.hessian(field) @ parameters == pytest.approx(
         np.square(along).sum(), rel=1e-3
     )
 
@@ -68,11 +73,12 @@ def test_small_and_large_changes_are_recovered_alike_in_any_order(head):
     recovered = changes[:, list(losses[0])] / np.log(np.divide(truth[1:], truth[0]))
     # The phantom is an average of many brains, whose soft edges show less than a real one's.
     np.testing.assert_allclose(recovered, 1, atol=0.2)
-    np.testing.assert_allclose(recovered[0], recovered[1], atol=0.07)
+    np.testing.assert_allclose(recovered[0], recovered[1], atol=0.07, equal_nan=False)
     np.testing.assert_allclose(changes[:, RIGHT_THALAMUS] / [1, 4], 0, atol=0.005)
-    np.testing.assert_allclose(volumes(head, scans[::-1])[::-1], found, rtol=1e-4)
+    np.testing.assert_allclose(volumes(head, scans[::-1])[::-1], found, rtol=1e-4, equal_nan=False)
 
 
+@pytest.mark.slow
 def test_blur_contrast_and_another_brain_mask_are_no_change(head):
     def stripped(scan, margin):
         return scan.with_data(
@@ -84,4 +90,4 @@ def test_blur_contrast_and_another_brain_mask_are_no_change(head):
     )
     masked = volumes(head, [stripped(head.scan, 1), stripped(head.scan, 2)])
     for found in (whole, masked):
-        np.testing.assert_allclose(found[1:, -1], found[0, -1], rtol=0.003)
+        np.testing.assert_allclose(found[1:, -1], found[0, -1], rtol=0.003, equal_nan=False)

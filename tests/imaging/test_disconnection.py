@@ -52,8 +52,12 @@ def test_it_agrees_with_a_check_of_each_streamline(seed, rule):
     voxels, regions = zip(
         *(one_by_one(half, labels, lesions, rule) for half in halves), strict=True
     )
-    np.testing.assert_allclose(result.voxels.data, np.mean(voxels, axis=0), atol=1e-6)
-    np.testing.assert_allclose(result.regions[1:], np.mean(regions, axis=0), atol=1e-6)
+    np.testing.assert_allclose(
+        result.voxels.data, np.mean(voxels, axis=0), atol=1e-6, equal_nan=False
+    )
+    np.testing.assert_allclose(
+        result.regions[1:], np.mean(regions, axis=0), atol=1e-6, equal_nan=False
+    )
 
 
 @pytest.mark.parametrize("rule", ["share", "any"])

@@ -4,25 +4,25 @@ from nibabel.affines import apply_affine
 from scipy import ndimage
 
 from bids_msresponse.errors import ScanError
-from bids_msresponse.imaging.alignment import motion
+from bids_msresponse.imaging.affine_fit import affine_from
 from bids_msresponse.imaging.intensity import zero_background
 from bids_msresponse.imaging.quality import scan_quality
 from bids_msresponse.imaging.visit import prepare_visit
 from bids_msresponse.imaging.volume import Grid, Volume, resample
 from bids_msresponse.io import resources
-from bids_msresponse.simulate.acquisition import degrade, slab_average
+from bids_msresponse.simulate.acquisition import add_bias_and_noise, slab_average
 
 CORNERS = np.array([[-50, -70, 0], [50, -70, 40], [0, 40, 20]])
 
 
 def thick(scan, axis=2):
     sliced = slab_average(scan, np.where(np.arange(3) == axis, 6.0, 1.5), np.eye(4))
-    return degrade(sliced, 0.1, 0.01, np.random.default_rng(0))
+    return add_bias_and_noise(sliced, 0.1, 0.01, np.random.default_rng(0))
 
 
 def test_resampling_matches_scipy():
     volume = Volume(np.random.default_rng(0).random((20, 21, 22), np.float32), np.eye(4))
-    grid = Grid((6, 7, 8), motion(np.array([5.0, 5, 5, 6, -4, 3]), np.zeros(3)))
+    grid = Grid((6, 7, 8), affine_from(np.array([5.0, 5, 5, 6, -4, 3]), np.zeros(3)))
     expected = ndimage.affine_transform(volume.data, grid.affine, output_shape=grid.shape, order=1)
     np.testing.assert_allclose(resample(volume, grid).data, expected, atol=1e-5)
 
@@ -49,18 +49,18 @@ def test_a_blank_scan_is_refused():
         zero_background(Volume(np.zeros((20, 20, 20), np.float32), np.eye(4)))
 
 
-@pytest.mark.parametrize("axis", [0, 2])
+@pytest.mark.parametrize("axis", [pytest.param(0, marks=pytest.mark.slow), 2])
 def test_a_tilted_far_off_head_with_a_long_neck_and_a_moved_flair_is_aligned(phantom, axis):
     pose, slip = (
-        motion(np.array([250.0, -250, 250, 22, 8, -10])),
-        motion(np.array([3.0, -4, 5, 4, -3, 2])),
+        affine_from(np.array([250.0, -250, 250, 22, 8, -10])),
+        affine_from(np.array([3.0, -4, 5, 4, -3, 2])),
     )
     t1w = thick(phantom.t1w, axis)
     below = round(120 / t1w.grid.spacing[2])
     data = np.pad(t1w.data, ((0, 0), (0, 0), (below, 0)))
     x, y, _ = np.array(data.shape) // 2
     data[x - x // 2 : x + x // 2, y - 35 : y + 20, : below + 2] = 0.8
-    t1w = Volume(data, t1w.affine @ motion(np.array([0, 0, -below])))
+    t1w = Volume(data, t1w.affine @ affine_from(np.array([0, 0, -below])))
     visit = prepare_visit(
         t1w.moved(pose), thick(phantom.flair).moved(pose @ slip), resources.template()
     )
@@ -70,7 +70,7 @@ def test_a_tilted_far_off_head_with_a_long_neck_and_a_moved_flair_is_aligned(pha
     )
     found = apply_affine(visit.visit_to_flair @ pose, CORNERS)
     assert np.abs(found - apply_affine(pose @ slip, CORNERS)).max() < 1
-    assert not scan_quality(visit, resources.models()).faults()
+    assert not scan_quality(visit, resources.pretrained()).faults()
 
 
 @pytest.mark.parametrize(
@@ -84,4 +84,4 @@ def test_a_tilted_far_off_head_with_a_long_neck_and_a_moved_flair_is_aligned(pha
 )
 def test_a_scan_that_is_no_upright_brain_fails(phantom, spoil):
     visit = prepare_visit(spoil(thick(phantom.t1w)), None, resources.template())
-    assert "not a brain" in scan_quality(visit, resources.models()).faults()[0]
+    assert "not a brain" in scan_quality(visit, resources.pretrained()).faults()[0]

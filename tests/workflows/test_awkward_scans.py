@@ -10,19 +10,21 @@ import nibabel as nib
 import numpy as np
 import pytest
 
-from bids_msresponse.imaging.alignment import motion
+from bids_msresponse.imaging.affine_fit import affine_from
 from bids_msresponse.imaging.template import Tissue
 from bids_msresponse.imaging.volume import Grid, Volume, resample, smooth
 from bids_msresponse.io.images import write_volume
-from bids_msresponse.simulate.acquisition import degrade, slab_average
+from bids_msresponse.simulate.acquisition import add_bias_and_noise, slab_average
 from bids_msresponse.simulate.scans import shrinking
 from tests.helpers import read, run
+
+pytestmark = pytest.mark.slow
 
 ASCII = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
 
 
 def coordinates(volume):
-    return volume.grid.points(np.ones(volume.grid.shape, bool)).T.reshape(3, *volume.grid.shape)
+    return volume.grid.points().T.reshape(3, *volume.grid.shape)
 
 
 @pytest.fixture(scope="module")
@@ -37,14 +39,14 @@ def awkward(tmp_path_factory, phantom):
     t1w, flair = (resample(scan, scan.grid, warp) for scan in (phantom.t1w, phantom.flair))
 
     def scanned(scan, spacing=(1.5, 1.5, 3.0), pose=(0, 0, 0)):
-        return degrade(
-            slab_average(scan, np.array(spacing), motion(np.array(pose))), 0.03, 0.01, rng
+        return add_bias_and_noise(
+            slab_average(scan, np.array(spacing), affine_from(np.array(pose))), 0.03, 0.01, rng
         )
 
     _, y, z = coordinates(t1w)
     brain = resample(smooth(tissue.with_data(tissue.data > 0), 2), t1w.grid).data > 0.3
     sheared = Grid(
-        t1w.grid.shape, motion(np.array([0, 0, 0, 9, -6, 7, 0, 0, 0, 2, -2, 2])) @ t1w.affine
+        t1w.grid.shape, affine_from(np.array([0, 0, 0, 9, -6, 7, 0, 0, 0, 2, -2, 2])) @ t1w.affine
     )
     whole, oblique = scanned(t1w), resample(smooth(t1w, 0.5), sheared.respaced(1.7))
     forms = {
@@ -52,7 +54,7 @@ def awkward(tmp_path_factory, phantom):
         "defaced": scanned(t1w.with_data(t1w.data * (y - 1.2 * z < 95))),
         "stripped": scanned(t1w.with_data(t1w.data * brain), (3.0, 1.5, 1.5)),
         "notop": whole.with_data(whole.data * (coordinates(whole)[2] < 58)),
-        "nobottom": Volume(whole.data[:, :, 14:], whole.affine @ motion(np.array([0, 0, 14]))),
+        "nobottom": Volume(whole.data[:, :, 14:], whole.affine @ affine_from(np.array([0, 0, 14]))),
     }
     for name, scan in forms.items():
         write_volume(scan, scans / f"sub-01/ses-{name}/anat/sub-01_ses-{name}_T1w.nii.gz")

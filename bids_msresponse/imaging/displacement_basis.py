@@ -1,0 +1,163 @@
+"""How the brain may deform between visits: smoothly, and by a dilation of each region as a whole.
+
+A smooth field alone would spread a thalamus's loss over its neighbours and recover half of it.
+"""
+
+from functools import reduce
+
+import numpy as np
+from scipy import fft, linalg, sparse
+
+from bids_msresponse.imaging.template import COARSE_GRID, GRID
+
+CELL_MM = float(COARSE_GRID.spacing[0])
+VOXELS_PER_CELL = 2**3
+SHORTEST_WAVELENGTH_MM = 44  # Gives some 2,000 smooth parameters: few enough for a dense Hessian.
+
+# A stiffer model repeats better and recovers less. These weights were chosen on one person's real
+# rescan, and recover 81 to 90% of a known loss ("Change" in the manual's benchmarks). Both
+# penalties are quadratic: shrinking small changes more than large ones would bend a trajectory.
+BENDING_WEIGHT, DILATION_WEIGHT = 20.0, 16.0
+
+
+def _smooth_modes(size: int) -> np.ndarray:
+    """(position, mode) along one axis: the eigenvectors of least squared second difference."""
+    second_difference = np.diff(np.eye(size), 2, axis=0)
+    count = round(2 * size * CELL_MM / SHORTEST_WAVELENGTH_MM) + 1
+    eigenvectors = np.linalg.eigh(second_difference.T @ second_difference)[1]
+    return eigenvectors[:, :count].astype(np.float32)
+
+
+def _separable_product(field: np.ndarray, factors: list[np.ndarray]) -> np.ndarray:
+    """``einsum("...ijk,ia,jb,kc->...abc", field, *factors)``, one axis at a time."""
+    x, y, z = factors
+    partial = y.T @ (field @ z)
+    rows = x.T @ partial.reshape(*partial.shape[:-2], -1)
+    return rows.reshape(*rows.shape[:-1], *partial.shape[-2:])
+
+
+def _bending_energy(modes: list[np.ndarray]) -> np.ndarray:
+    """The matrix of ``Σ f²xx + f²yy + f²zz + 2 (f²xy + f²xz + f²yz)`` for products of `modes`."""
+
+    def gram(mode: np.ndarray, order: int) -> np.ndarray:
+        differences = np.diff(mode.astype(float), order, axis=0)
+        return differences.T @ differences
+
+    orders = (o for o in np.ndindex(3, 3, 3) if sum(o) == 2)
+    terms = ((1 if 2 in o else 2) * reduce(np.kron, map(gram, modes, o)) for o in orders)
+    return reduce(np.add, terms)
+
+
+def _on_coarse_grid(partial_volumes: sparse.csr_array) -> sparse.csr_array:
+    """(compartment, voxel) shares of `GRID`, as shares of the cells of `COARSE_GRID`."""
+    halved = tuple(i // 2 for i in np.unravel_index(partial_volumes.indices, GRID.shape))
+    cells = np.ravel_multi_index(halved, COARSE_GRID.shape)
+    shape = partial_volumes.shape[0], np.prod(COARSE_GRID.shape)
+    shares = partial_volumes.data / VOXELS_PER_CELL
+    pooled = sparse.csr_array((shares, cells, partial_volumes.indptr.copy()), shape)
+    pooled.sum_duplicates()
+    return pooled
+
+
+def _inverse_divergence() -> np.ndarray:
+    """The filter ``-i k / |k|²``, as (3, ...) on the real FFT's grid, with k in radians per mm.
+
+    It takes a scalar field to the displacement that has that divergence and no curl.
+    """
+    x, y, z = COARSE_GRID.shape
+    cycles = np.meshgrid(fft.fftfreq(x), fft.fftfreq(y), fft.rfftfreq(z), indexing="ij")
+    k = np.array(cycles) * (2 * np.pi / CELL_MM)
+    return (-1j * k / np.maximum((k**2).sum(axis=0), 1e-9)).astype(np.complex64)
+
+
+class DisplacementBasis:
+    """A linear map B from parameters θ = (a, d) to a displacement on `COARSE_GRID`:
+
+        u(p) = Σⱼ aⱼ φⱼ(p) + Σᵣ dᵣ ∇Δ⁻¹ sᵣ(p)
+
+    The φⱼ are products of smooth modes along x, y and z, for each of the three directions. sᵣ is
+    the share of each cell that compartment r fills. So dᵣ dilates that compartment by the fraction
+    dᵣ, and moves what surrounds it without changing its volume.
+
+    Parameters
+    ----------
+    partial_volumes
+        (compartment, voxel), as in `Parcellation`. Empty compartments get no parameter.
+
+    Attributes
+    ----------
+    penalty : (parameter, parameter)
+        The prior precision P: the bending energy of the smooth part, and for the dilations the
+        inverse of a covariance in which all tissue shares one term, and all fluid another.
+
+    References
+    ----------
+    Ashburner and Friston (1999). Nonlinear spatial normalization using basis functions. Hum Brain
+    Mapp 7, 254-266: a separable basis, and its Hessian. The dilations are this package's own.
+    """
+
+    def __init__(self, partial_volumes: sparse.csr_array) -> None:
+        self.modes = [_smooth_modes(size) for size in COARSE_GRID.shape]
+        # An atlas may number its few labels in thousands.
+        self.present = partial_volumes.sum(axis=1) > 0
+        self.shares = _on_coarse_grid(partial_volumes[self.present])
+        self.inverse_divergence = _inverse_divergence()
+        bending = BENDING_WEIGHT * _bending_energy(self.modes)
+        self.smooth_count = 3 * len(bending)
+        # Atrophy takes all tissue together, and fluid fills its place.
+        fluid = np.repeat([False, True], len(self.present) // 2)[self.present]
+        covariance = np.eye(len(fluid)) + (fluid[:, None] == fluid)
+        self.penalty = linalg.block_diag(
+            bending, bending, bending, DILATION_WEIGHT * np.linalg.inv(covariance)
+        )
+
+    def _with_divergence(self, divergence: np.ndarray) -> np.ndarray:
+        """The (3, x, y, z) displacement without curl, for a divergence given by flat cell."""
+        spectrum = fft.rfftn(divergence.reshape(COARSE_GRID.shape))
+        return fft.irfftn(spectrum * self.inverse_divergence, axes=(1, 2, 3))
+
+    def _smooth_and_dilation(self, parameters: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        amplitudes, dilations = np.split(parameters.astype(np.float32), [self.smooth_count])
+        amplitudes = amplitudes.reshape(3, *(mode.shape[1] for mode in self.modes))
+        smooth = _separable_product(amplitudes, [mode.T for mode in self.modes])
+        return smooth, self._with_divergence(dilations @ self.shares)
+
+    def displacement(self, parameters: np.ndarray) -> np.ndarray:
+        """``B θ``, as (3, x, y, z) in mm."""
+        return np.add(*self._smooth_and_dilation(parameters))
+
+    def adjoint(self, field: np.ndarray) -> np.ndarray:
+        """``Bᵀ f``, as (parameter,), for a (3, x, y, z) field f."""
+        spectrum = fft.rfftn(field, axes=(1, 2, 3)) * self.inverse_divergence.conj()
+        potential = fft.irfftn(spectrum.sum(axis=0))
+        return np.append(_separable_product(field, self.modes), self.shares @ potential.ravel())
+
+    def hessian(self, gradient: np.ndarray) -> np.ndarray:
+        """``Bᵀ g gᵀ B``, summed over cells, for an image's (3, x, y, z) gradient g."""
+        pairs = [(m[:, :, None] * m[:, None]).reshape(len(m), -1) for m in self.modes]
+        blocks = _separable_product(gradient[:, None] * gradient, pairs)
+        blocks = blocks.reshape(3, 3, *np.repeat([m.shape[1] for m in self.modes], 2))
+        # Each axis came as a pair, of row and column: gather the rows' axes before the columns'.
+        blocks = blocks.transpose(0, 2, 4, 6, 1, 3, 5, 7).reshape(self.smooth_count, -1)
+        hessian = np.zeros(self.penalty.shape)
+        hessian[: self.smooth_count, : self.smooth_count] = blocks
+        for k, share in enumerate(self.shares, self.smooth_count):
+            response = (gradient * self._with_divergence(share.toarray())).sum(axis=0)
+            hessian[k] = hessian[:, k] = self.adjoint(gradient * response)
+        return hessian
+
+    def volume_ratios(self, parameters: np.ndarray) -> np.ndarray:
+        """(compartment,): the mean of the Jacobian determinant ``det(I + ∇u)`` over each."""
+        smooth, dilation = self._smooth_and_dilation(parameters)
+        derivatives = np.array(np.gradient(smooth + dilation, CELL_MM, axis=(1, 2, 3)))
+        x, y, z = derivatives + np.eye(3, dtype=np.float32)[..., None, None, None]
+        jacobian = (x * np.cross(y, z, axis=0)).sum(axis=0)
+        # Cells on a border would share a dilation with their neighbours, so it is taken out and
+        # given to its compartment. The field is periodic, so all else gives up that much.
+        jacobian -= sum(np.gradient(dilation[a], CELL_MM, axis=a) for a in range(3))
+        own, cells = parameters[self.smooth_count :], self.shares.sum(axis=1)
+        ratios = np.ones(len(self.present))
+        ratios[self.present] = (
+            self.shares @ jacobian.ravel() / cells + own - own @ cells / jacobian.size
+        )
+        return ratios
