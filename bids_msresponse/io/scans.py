@@ -22,10 +22,12 @@ _AGENT = (
 _NOT_CONTRAST = r"(?! ?(op|surg|proc|treat|therap|scan|sat|fossa|ictal))"
 UNENHANCED = re.compile(
     rf"\b(pre|prae|prä|no|non|not|un|without|wo|w o|ohne|vor|sans|avant|sin|senza|sem|zonder) ?"
-    rf"({_AGENT}|c)\b( {_AGENT}\b)*"
+    rf"({_AGENT}|c|con)\b( {_AGENT}\b)*"
     rf"|\b(pre|prae|prä)\b{_NOT_CONTRAST}|\b(nati[vf]\w*|plain)\b|\b(without|wo|w o)$"
 )
-ENHANCED = re.compile(rf"\b(post ?)?{_AGENT}\b|\bpost ?c\b|\bpost\b{_NOT_CONTRAST}|\bt 1 (w )?c\b")
+ENHANCED = re.compile(
+    rf"\b(post ?)?{_AGENT}\b|\bpost ?c(on)?\b|\bpost\b{_NOT_CONTRAST}|\bt 1 (w )?c\b"
+)
 BOTH = re.compile(r"\b(w|with) (and |& )?(wo|w o|without)\b|\bwwo\b")
 """How an examination with scans before and after the injection is named."""
 NO_AGENT = re.compile(r"(no?|non|none|false|off|0|nein|keine?s?)")
