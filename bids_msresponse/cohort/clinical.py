@@ -1,106 +1,191 @@
 """Timing and covariates, from participants.tsv, the sessions and scans files, and the sidecars."""
 
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
 
-from bids_msresponse.cohort import reading, schema
+from bids_msresponse.cohort import schema
+from bids_msresponse.cohort.columns import Taken, read_sheets, take_columns, typed
+from bids_msresponse.cohort.dictionaries import dictionary_beside, read_dictionaries
+from bids_msresponse.cohort.headers import name_ignored, refuse_arms_and_scanners
+from bids_msresponse.cohort.labels import participant_key, session_key
+from bids_msresponse.cohort.reading import is_number
+from bids_msresponse.cohort.schema import Column, Type
+from bids_msresponse.cohort.timing import with_times_from_dates
 from bids_msresponse.errors import InputError, noting
-from bids_msresponse.io.dates import day_numbers
-from bids_msresponse.io.names import with_prefix
 from bids_msresponse.io.sidecars import Sidecars
-from bids_msresponse.io.tables import read_table, tidy
+from bids_msresponse.io.tables import only_sheet, refuse_rows, tidy
 
-YEAR_DAYS = 365.25
-PER_PATIENT = ["site", "arm", "age", "sex", "disease_duration", "edss", "years_on_treatment"]
-PER_VISIT = ["years_from_treatment", "days_since_steroids"]
+PER_PATIENT = schema.names([schema.SITE, *schema.PATIENT])
+PER_VISIT = schema.names(schema.TIMING)
 SCANNER = schema.names(schema.SCANNER)
-DATES = ["treatment_start", "treatment_end"]
+DATES = schema.names(schema.TREATMENT_DATES)
 
-Scans = dict[tuple[str, str | None], list[Path]]  # By participant and session.
+AGE_AT_TREATMENT = replace(schema.AGE, name="age_at_treatment", synonyms=("age_at_start",))
+_EITHER_FILE = (schema.SITE, *schema.PATIENT, *schema.TREATMENT_DATES, *schema.SCANNER)
+PARTICIPANTS_FILE = (schema.PARTICIPANT, AGE_AT_TREATMENT, *_EITHER_FILE)
+SESSIONS_FILE = (schema.SESSION, schema.PARTICIPANT, *schema.TIMING, *_EITHER_FILE)
+SCANS_FILE = (Column("filename", Type.TEXT, "The scan's path"), schema.ACQ_TIME)
+
+Scans = dict[tuple[str, str | None], list[Path]]
+"""Each visit's scans, by participant and session."""
 
 
-def _is_number(column: str) -> bool:
-    return column in reading.NUMBERS or column == "age_at_treatment"
-
-
-def _rows(path: Path, key: str, prefix: str | None = None) -> dict[str, dict]:
-    """A BIDS table's values by label, without missing ones. The file need not exist."""
+def _read(root: Path, path: Path, columns: Sequence[Column], key: Callable[[str], str]) -> Taken:
+    """A BIDS table, which may be absent, with one row for each label, as its `key`."""
+    label = columns[0].name
     if not path.exists():
-        return {}
-    rows: dict[str, dict] = {}
-    for row in read_table(path, key, _is_number).dropna(subset=key).to_dict("records"):
-        label = with_prefix(row[key], prefix) if prefix else Path(row[key].replace("\\", "/")).name
-        values = {str(k): v for k, v in row.items() if pd.notna(v) and k != key}
-        if rows.setdefault(label, values) != values:
-            raise InputError(f"{path.name} has two different rows for {label}. Keep one.")
-    return rows
+        return Taken(pd.DataFrame({label: pd.Series(dtype=str)}), pd.DataFrame())
+    inherited = root / dictionary_beside(path).name.rpartition("_")[2]
+    dictionary = read_dictionaries([inherited, dictionary_beside(path)])
+    name, cells = only_sheet(read_sheets(path, columns))
+    taken = take_columns(cells, name, columns, dictionary)
+    written = taken.known[label].dropna()
+    rows = taken.known.loc[written.index].assign(**{label: written.map(key)})
+    if rows[label].duplicated().any():
+        rows = rows.drop_duplicates()
+        refuse_rows(
+            rows[label].duplicated(),
+            lambda row: f"there are two different rows for {written[rows.index[row]]}. Keep one.",
+        )
+    return Taken(rows, taken.ignored.loc[rows.index])
+
+
+def _patients(root: Path, names: list[str]) -> pd.DataFrame:
+    """What participants.tsv says of these patients, by their names."""
+    taken = _read(root, root / "participants.tsv", PARTICIPANTS_FILE, participant_key)
+    refuse_arms_and_scanners(taken.ignored, taken.known, "participants.tsv")
+    name_ignored("participants.tsv", taken.ignored)
+    keys = taken.known["participant_id"]
+    rows = taken.known.set_axis(taken.known.index.astype(str) + " (sub-" + keys.to_numpy(str) + ")")
+    wanted = [participant_key(name) for name in names]
+    # Other patients' dates can settle the order of day and month, but their faults stop nothing.
+    try:
+        rows = typed(rows, PARTICIPANTS_FILE)
+    except InputError:
+        rows = typed(rows[keys.isin(wanted).to_numpy()], PARTICIPANTS_FILE)
+    return rows.set_index("participant_id").reindex(wanted).set_axis(names)
 
 
 def _scan_time(root: Path, participant: str, session: str | None, scans: list[Path]) -> dict:
+    """The date of a visit's scans in its scans file, or else of any other scan there."""
     labels = list(filter(None, (participant, session)))
     path = root.joinpath(*labels, "_".join([*labels, "scans.tsv"]))
-    times = {
-        name: row["acq_time"] for name, row in _rows(path, "filename").items() if "acq_time" in row
-    }
-    found = [times[scan.name] for scan in scans if scan.name in times] or list(times.values())
-    return {"acq_time": found[0], "file": path.name} if found else {}
+    if not path.exists():
+        return {}
+    rows = _read(root, path, SCANS_FILE, lambda name: Path(name.replace("\\", "/")).name).known
+    rows = rows.reindex(columns=schema.names(SCANS_FILE)).dropna()
+    own = rows[rows["filename"].isin([scan.name for scan in scans])]
+    for place, date in (own if len(own) else rows)["acq_time"].items():
+        return {"acq_time": date, "place": place}
+    return {}
 
 
-def _gather(root: Path, visits: Scans) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """What is written of each visit's patient, and of the visit itself."""
-    problems: list[str] = []
-    people, sessions, rows, sidecars = {}, {}, [], Sidecars(root)
-    with noting(problems):
-        people = _rows(root / "participants.tsv", "participant_id", "sub")
+def _sessions(root: Path, visits: Scans, problems: list[str]) -> Taken:
+    """What the sessions and scans files say of each visit, not yet `typed`."""
+    written: dict[tuple[str, str], tuple[dict, dict]] = {}
     for name in dict(visits.keys()):
         with noting(problems):
-            sessions[name] = _rows(root / name / f"{name}_sessions.tsv", "session_id", "ses")
+            if (path := root / name / f"{name}_sessions.tsv").exists():
+                taken = _read(root, path, SESSIONS_FILE, session_key)
+                others = taken.ignored.to_dict("index")
+                for place, row in taken.known.to_dict("index").items():
+                    written[name, row["session_id"]] = row | {"place": place}, others[place]
+    rows, ignored = [], []
     for (name, session), scans in visits.items():
-        row = {"file": f"{name}_sessions.tsv"} | sessions.get(name, {}).get(session or "", {})
+        row, other = written.get((name, session_key(session or "")), ({}, {}))
+        if pd.isna(row.get("acq_time")):
+            with noting(problems):
+                row = row | _scan_time(root, name, session, scans)
+        rows.append({"place": f"{name} {session or ''}".strip()} | row | {"participant_id": name})
+        ignored.append(other)
+    known = pd.DataFrame(rows).set_index("place")
+    return Taken(known, pd.DataFrame(ignored, known.index))
+
+
+def _sidecars(root: Path, visits: Scans, problems: list[str]) -> pd.DataFrame:
+    """The scanner columns that the sidecars give for each visit."""
+    sidecars, rows = Sidecars(root), dict[str, dict]()
+    for (name, session), scans in visits.items():
+        row = rows[f"{name} {session or ''}".strip()] = {"participant_id": name}
         with noting(problems):
-            row |= {} if "acq_time" in row else _scan_time(root, name, session, scans)
-        with noting(problems):
-            rows.append((sidecars.scanner(scans) if scans else {}) | row | {"participant_id": name})
-    if problems:
-        raise InputError("\n".join(problems))
-    patients = pd.DataFrame(
-        [people.get(participant, {}) for participant, _ in visits], range(len(rows))
-    )
-    own = pd.DataFrame(rows).reindex(
-        columns=["participant_id", "file", "acq_time", *PER_PATIENT, *PER_VISIT, *SCANNER]
-    )
-    patients = patients.reindex(columns=[*PER_PATIENT, *DATES, "age_at_treatment", *SCANNER])
-    patients["participant_id"] = own["participant_id"]
-    return tidy(patients, "participants.tsv", "participant_id", _is_number), tidy(
-        own, "A sidecar", "participant_id", _is_number
-    )
+            row |= sidecars.scanner(scans) if scans else {}
+    table = pd.DataFrame.from_dict(rows, orient="index").rename_axis("visit")
+    table = tidy(table, "A sidecar", "participant_id", is_number)
+    return typed(table.set_axis("A sidecar of " + table.index), schema.SCANNER)
+
+
+def _first_stated(tables: Iterable[pd.DataFrame], names: list[str]) -> pd.DataFrame:
+    """These columns, each cell from the first of the `tables` that has it."""
+    stated: dict[str, pd.Series] = {}
+    for table in tables:
+        for name in table.columns.intersection(names):
+            if table[name].notna().any():
+                stated[name] = stated[name].fillna(table[name]) if name in stated else table[name]
+    return pd.DataFrame(stated, table.index).reindex(columns=names)
 
 
 def clinical_table(root: Path, visits: Scans) -> pd.DataFrame:
-    """Cohort table columns for `visits`, in their order, and `clock`, which orders one's visits."""
-    patient, visit = _gather(root, visits)
-    day = day_numbers(visit["acq_time"], visit["file"])
-    start, end = (
-        day_numbers(patient[c], pd.Series("participants.tsv", patient.index)) for c in DATES
-    )
-    if (end < start).any():
-        name = patient["participant_id"][(end < start).idxmax()]
-        raise InputError(
-            f"participants.tsv: {name} has treatment_end before treatment_start. Correct it."
-        )
-    years = visit["years_from_treatment"].fillna((day - start) / YEAR_DAYS)
-    years = years.fillna(visit["age"] - patient["age_at_treatment"])
+    """What a BIDS dataset's tables and sidecars say of some of its visits.
+
+    Returns
+    -------
+    pandas.DataFrame
+        A row for each of `visits`, in their order, with the cohort table's columns `PER_PATIENT`,
+        `PER_VISIT` and `SCANNER`. It includes `acq_time`, which must never be written. `clock` is a
+        number that orders a patient's visits, or NaN for all of them.
+
+    Raises
+    ------
+    InputError
+        With a line for each fault, which names the patient where it is one patient's.
+
+    Warns
+    -----
+    IgnoredColumns
+        For `participants.tsv`, and once for all the sessions files.
+    """
+    problems: list[str] = []
+    names = [name for name, _ in visits]
+    sessions = _sessions(root, visits, problems)
+    places = sessions.known.index
+    with noting(problems):
+        patient = _patients(root, names).set_axis(places)
+    with noting(problems):
+        scanned = _sidecars(root, visits, problems).set_axis(places)
+    with noting(problems):
+        visit = typed(sessions.known, SESSIONS_FILE)
+    if problems:
+        raise InputError("\n".join(problems))
+    who = visit["participant_id"]
+    scanner = _first_stated([visit, scanned, patient], SCANNER)
+    read = _first_stated([patient, visit], PER_PATIENT).join(scanner).assign(participant_id=who)
+    refuse_arms_and_scanners(sessions.ignored, read, "The sessions files")
+    name_ignored("The sessions files", sessions.ignored)
+
+    timed = _first_stated([patient, visit], [*DATES, *PER_VISIT, "years_on_treatment"])
+    timed = with_times_from_dates(timed.assign(participant_id=who), who)
+    timed["acq_time"] = timed["acq_time"].astype("datetime64[s]")
+    # A sessions file's `age` is the age at the visit, unless it is one number on every row.
+    age = _first_stated([visit], ["age"])["age"]
+    by_patient = age.groupby(who)
+    moving = (by_patient.transform("nunique") > 1) | (by_patient.transform("count") == 1)
+    timed["age_at_visit"] = timed["age_at_visit"].fillna(age.where(moving))
+    start_age = _first_stated([patient], ["age_at_treatment"])["age_at_treatment"]
+    years = timed["years_from_treatment"].fillna(timed["age_at_visit"].fillna(age) - start_age)
+    timed["years_from_treatment"] = years
 
     # What only the sessions file gives is taken from the visit nearest the start.
-    nearest = visit.loc[years.abs().sort_values(kind="stable").index].groupby("participant_id")
-    table = patient[PER_PATIENT].fillna(nearest[PER_PATIENT].transform("first"))
-    table["age"] = patient["age_at_treatment"].fillna(table["age"])
-    table["years_on_treatment"] = ((end - start) / YEAR_DAYS).fillna(table["years_on_treatment"])
-    table[SCANNER] = visit[SCANNER].fillna(patient[SCANNER])
-    table[PER_VISIT] = visit[PER_VISIT].assign(years_from_treatment=years)
-    table["clock"] = float("nan")
-    for clock in (visit["age"], day, years):
-        complete = clock.notna().groupby(visit["participant_id"]).transform("all")
+    nearest = (
+        visit.loc[years.abs().sort_values(kind="stable").index].groupby(who).transform("first")
+    )
+    table = _first_stated([timed, patient, nearest.loc[places]], PER_PATIENT)
+    table["age"] = start_age.fillna(table["age"])
+    table = table.join([scanner, timed[PER_VISIT]]).assign(clock=float("nan"))
+    days = (timed["acq_time"] - timed["acq_time"].min()).dt.days
+    for clock in (timed["age_at_visit"].fillna(age), days, years):
+        complete = clock.notna().groupby(who).transform("all")
         table["clock"] = clock.where(complete, table["clock"])
-    return table
+    return table.reset_index(drop=True)

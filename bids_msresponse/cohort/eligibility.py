@@ -8,7 +8,12 @@ import numpy as np
 import pandas as pd
 
 from bids_msresponse.cohort.measures import is_measure
-from bids_msresponse.cohort.plausibility import outlying_volumes, zeros_for_missing
+from bids_msresponse.cohort.plausibility import (
+    codes_for_missing,
+    outlying_volumes,
+    repeated_visits,
+    zeros_for_missing,
+)
 from bids_msresponse.cohort.schema import PROVENANCE, VISIT_KEY
 from bids_msresponse.errors import InputError
 
@@ -29,6 +34,8 @@ class LeftOut(StrEnum):
     AFTER_TREATMENT = "after_treatment"
     STEROIDS = "steroids"
     WINDOW = "outside_window"
+    REPEATED = "repeated"
+    CODE_FOR_MISSING = "code_for_missing"
     ZERO_FOR_MISSING = "zero_for_missing"
     IMPLAUSIBLE = "implausible"
     NO_SLOPE = "no_slope"
@@ -105,11 +112,18 @@ def admit_visits(table: pd.DataFrame, years: pd.Series, rules: Sequence[Rule] = 
         ),
     ):
         apply(rule)
+    advice = "write n/a for what was not measured"
+    apply(
+        Rule(
+            LeftOut.CODE_FOR_MISSING, codes_for_missing(table), f"99 or 999 for a measure: {advice}"
+        )
+    )
     for cause, find, reason in (
+        (LeftOut.REPEATED, repeated_visits, "the same time and measures as another visit"),
         (
             LeftOut.ZERO_FOR_MISSING,
             zeros_for_missing,
-            "zeros that the patient's other visits contradict: write n/a for what was not measured",
+            f"zeros that other visits contradict: {advice}",
         ),
         (
             LeftOut.IMPLAUSIBLE,

@@ -15,7 +15,6 @@ from bids_msresponse.cohort import schema
 LESION_FLOOR_ML = 0.1  # Keeps the logarithm finite for a patient without lesions.
 SINCE_PREVIOUS_VISIT = ("new_lesion_count", "new_lesion_ml")
 """Measures of an interval, not of a visit. They have no slope, so `linearised` leaves them out."""
-YEAR_DAYS = 365.25
 GROWTH_Z = 3.0  # Standard errors: a volume that is stable passes for growing once in 700 times.
 _WHOLE_BRAIN = frozenset(name for name in schema.names(schema.MEASURES) if name[-1] != "_")
 
@@ -58,6 +57,7 @@ NOT_TISSUE = re.compile(
 )
 """In a name that nothing declares, these are enough to doubt tissue, though not to claim a kind."""
 SIDE = re.compile(r"_[LR]$|(?<=_)(?:left|right|lh|rh)_|_(?:left|right|lh|rh)$")
+"""How other tools mark a side."""
 
 
 def is_measure(column: str) -> bool:
@@ -76,16 +76,12 @@ def is_logarithmic(name: str) -> bool:
 
 
 def unsided(name: str) -> str:
-    """The name that a region's two sides share.
-
-    >>> unsided("vol_thalamus_L"), unsided("vol_right_thalamus")
-    ('vol_thalamus', 'vol_thalamus')
-    """
-    return SIDE.sub("", name, count=1)
+    """The name that a region's two sides share: `vol_thalamus` for `vol_thalamus_L`."""
+    return name.removesuffix("_L").removesuffix("_R")
 
 
 def _region(name: str) -> str:
-    return re.sub(r"^vol_(?:ctx_)?|_volume$|[\W_]", "", unsided(name).casefold())
+    return re.sub(r"^vol_(?:ctx_)?|_volume$|[\W_]", "", SIDE.sub("", name).casefold())
 
 
 @cache
@@ -168,7 +164,7 @@ def visit_years(table: pd.DataFrame) -> pd.Series:
     for name in ("years_from_treatment", "acq_time", "age_at_visit"):
         if name in table and table[name].notna().any():
             if name == "acq_time":
-                return (table[name] - table[name].min()).dt.days / YEAR_DAYS
+                return (table[name] - table[name].min()).dt.days / schema.YEAR_DAYS
             return table[name]
     return pd.Series(np.nan, table.index)
 

@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from bids_msresponse.cohort.measures import is_volume, on_linear_scale
-from bids_msresponse.cohort.schema import PATIENT_KEY
+from bids_msresponse.cohort.measures import is_measure, is_volume, on_linear_scale
+from bids_msresponse.cohort.schema import MISSING_CODES, PATIENT_KEY
 
 # MS takes about 1% a year and a new scanner moves volumes by a few; more is a failed measurement.
 MAX_LOG_STEP, MAX_LOG_CHANGE_PER_YEAR = 0.10, 0.02
@@ -15,6 +15,8 @@ LASTING_LOAD = {"lesion_ml": 1.0, "lesion_count": 5.0}
 # A first load may be large. One that passes this, and this again for each year, was there before.
 SUDDEN_LOAD = {"lesion_ml": 2.0, "lesion_count": 10.0}
 LASTING_DISCONNECTION = 0.05  # As a mean over regions; it stands for both of the above.
+MIN_FALSE_ZEROS = 3  # To be a table's habit, and no accident.
+CODE_RATIO = 3.0  # A measure that trebles and lands on 99 exactly was not measured.
 
 
 def _patients(table: pd.DataFrame) -> pd.Series:
@@ -66,7 +68,7 @@ def zeros_for_missing(table: pd.DataFrame, years: pd.Series) -> pd.Series:
     """
     order = years.sort_values(kind="stable").index
     time, patient = years[order], _patients(table)[order]
-    found = table.reindex(columns=["brain_ml"])["brain_ml"] == 0
+    found = pd.Series(False, table.index)
     # The volume decides where there is one: a count of 0 beside a volume is the count's own noise.
     for name in table.columns.intersection(list(LASTING_LOAD)).sort_values()[::-1]:
         zeros = _contradicted(
@@ -77,4 +79,30 @@ def zeros_for_missing(table: pd.DataFrame, years: pd.Series) -> pd.Series:
     found |= _contradicted(
         disconnection, time, patient, LASTING_DISCONNECTION, LASTING_DISCONNECTION
     )
-    return found.reindex(table.index)
+    # Where most such zeros are false, the table writes 0 for missing, and the rest are false too.
+    load = table.reindex(columns=list(LASTING_LOAD)).bfill(axis=1).iloc[:, 0]
+    doubtful = (load == 0) & (load.groupby(patient).transform("max") > 0)
+    if found.sum() >= MIN_FALSE_ZEROS and found[doubtful].mean() > 0.5:
+        found |= doubtful
+    return (found | (table.reindex(columns=["brain_ml"])["brain_ml"] == 0)).reindex(table.index)
+
+
+def repeated_visits(table: pd.DataFrame, years: pd.Series) -> pd.Series:
+    """Whether each visit is an earlier row again: its patient, its time and all of its measures."""
+    when = table[PATIENT_KEY].assign(years=years)
+    same_day = when.duplicated(keep=False)
+    rows = when[same_day].join(table.loc[same_day, list(filter(is_measure, table.columns))])
+    return rows.duplicated().reindex(table.index, fill_value=False)
+
+
+def codes_for_missing(table: pd.DataFrame) -> pd.Series:
+    """Whether each visit has a measure of exactly 99 or 999, far above the patient's others.
+
+    Such a code is inside the range of most measures, so only the other visits can show it.
+    """
+    measures = table[[name for name in table.columns if is_measure(name)]]
+    coded = measures.isin(MISSING_CODES[1:])
+    measures, coded = (part.loc[:, coded.any()] for part in (measures, coded))
+    others = measures.mask(coded)
+    highest = others.groupby(_patients(table)).transform("max").fillna(others.max())
+    return (coded & (measures > CODE_RATIO * highest)).any(axis=1)

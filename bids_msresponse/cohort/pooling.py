@@ -1,60 +1,88 @@
 """One cohort table of several, if they were measured alike and share no visit."""
 
-import numpy as np
 import pandas as pd
 
-from bids_msresponse.cohort.measures import is_measure
-from bids_msresponse.cohort.reading import LABELS
-from bids_msresponse.cohort.schema import PROVENANCE, VISIT_KEY
+from bids_msresponse.cohort import duplicates, schema
+from bids_msresponse.cohort.labels import one_spelling, participant_key, session_key, site_key
+from bids_msresponse.cohort.measures import is_measure, visit_years
+from bids_msresponse.cohort.schema import PATIENT_KEY, PROVENANCE, VISIT_KEY
+from bids_msresponse.cohort.timing import check_years
 from bids_msresponse.errors import InputError
 
 
-def _refuse_repeats(pooled: pd.DataFrame) -> None:
-    """The same visit by label, or by content under another label. Rows are indexed by source."""
-    measures = pooled[[c for c in pooled.columns if is_measure(c) and c != "lesion_count"]]
-    # Five digits survive a spreadsheet, and the volumes of two real visits never all agree to them.
-    content = np.log1p(measures.iloc[:, :12]).round(5)
-    if measures.shape[1] < 6:
-        content = content.assign(
-            years=pooled["years_from_treatment"], patient=pooled["participant_id"]
-        )
-    telling = (measures.iloc[:, :12] > 0).any(axis=1)
-    for keys in (pooled[VISIT_KEY], content[telling]):
-        source = keys.index.to_frame()[0]
-        first = source.groupby(pd.util.hash_pandas_object(keys, index=False).to_numpy()).transform(
-            "first"
-        )
-        if (again := first != source).any():
+def _made_with(table: pd.DataFrame) -> dict[str, list[str]]:
+    stated = table.reindex(columns=PROVENANCE).dropna(axis=1, how="all")
+    return {str(name): sorted(values.dropna().unique()) for name, values in stated.items()}
+
+
+def _refuse_unlike(tables: dict[str, pd.DataFrame]) -> None:
+    (first, reference), *others = tables.items()
+    for name, table in others:
+        if _made_with(table) != _made_with(reference):
+            raise InputError(
+                f"{name} ({_made_with(table) or 'no settings stated'}) cannot be pooled with "
+                f"{first} ({_made_with(reference) or 'no settings stated'}). Process both with the "
+                "same atlas, disconnection rule, networks and format version."
+            )
+        differing = list(filter(is_measure, table.columns.symmetric_difference(reference.columns)))
+        if differing and not _made_with(table):
+            raise InputError(
+                f"Only one of {first} and {name} has {differing[0]}. Pooled tables need the same "
+                "measures."
+            )
+
+
+def _refuse_shared_visits(pooled: pd.DataFrame, source: pd.Series) -> None:
+    """Refuse a visit that two sources have, by its labels, or by its content under other labels."""
+    content = duplicates.content(pooled)
+    timed = content.assign(years=visit_years(pooled), patient=pooled["participant_id"])
+    for keys in (
+        pooled[VISIT_KEY],
+        content[duplicates.digits(content) >= duplicates.TELLING_DIGITS],
+        timed[(content.drop(columns=content.filter(like="count")) > 0).any(axis=1)],
+    ):
+        own = source[keys.index]
+        first = own.groupby(pd.util.hash_pandas_object(keys, index=False)).transform("first")
+        if (again := first != own).any():
             row = again.idxmax()
             raise InputError(
-                f"{' '.join(pooled.loc[row, LABELS])} of {row[0]} is also in {first[row]} "
+                f"{' '.join(pooled.loc[row, VISIT_KEY[1:]])} of {own[row]} is also in {first[row]} "
                 f"({again.sum()} visits are). Give each visit once; if these are different "
                 "people, give the tables different sites."
             )
 
 
 def pool(tables: dict[str, pd.DataFrame]) -> pd.DataFrame:
-    """One table of several that were measured alike. The keys name them in messages."""
-    (first, reference), *others = tables.items()
+    """One table of several that were measured alike.
 
-    def made_with(table: pd.DataFrame) -> dict:
-        stated = table.reindex(columns=PROVENANCE).dropna(axis=1, how="all")
-        return {name: sorted(values.dropna().unique()) for name, values in stated.items()}
+    Parameters
+    ----------
+    tables
+        Cohort tables, as `reading` gives them, by the names that messages call them.
 
-    for name, table in others:
-        if made_with(table) != made_with(reference):
-            raise InputError(
-                f"{name} ({made_with(table) or 'no settings stated'}) cannot be pooled with "
-                f"{first} ({made_with(reference) or 'no settings stated'}). Process both with the "
-                "same atlas, disconnection rule and format version."
-            )
-        differing = list(filter(is_measure, table.columns.symmetric_difference(reference.columns)))
-        if differing and not made_with(table):
-            raise InputError(
-                f"Only one of {first} and {name} has {differing[0]}. Pooled tables need the same "
-                "measures."
-            )
-    pooled = pd.concat(tables)
-    if others:
-        _refuse_repeats(pooled)
-    return pooled.reset_index(drop=True).copy()
+    Raises
+    ------
+    InputError
+        If their provenance or measures differ, they share a visit, or one's times are not years.
+    """
+    _refuse_unlike(tables)
+    pooled = pd.concat(tables.values(), ignore_index=True)
+    if len(tables) == 1:
+        return pooled
+    source = pd.Series(list(tables)).repeat(list(map(len, tables.values())))
+    source = source.reset_index(drop=True)
+    pooled["site"] = one_spelling(pooled["site"], site_key)
+    pooled["participant_id"] = one_spelling(
+        pooled["participant_id"], participant_key, pooled["site"]
+    )
+    pooled["session_id"] = one_spelling(
+        pooled["session_id"], session_key, *(pooled[name] for name in PATIENT_KEY)
+    )
+    _refuse_shared_visits(pooled, source)
+    placed = pooled.set_axis(
+        source + ", row " + (source.groupby(source).cumcount() + 1).astype(str)
+    )
+    duplicates.refuse_copied_patients(placed)
+    duplicates.refuse_split_patients(placed)
+    check_years(placed, "The pooled tables")
+    return pooled[schema.in_schema_order(pooled.columns)].copy()

@@ -1,24 +1,32 @@
-"""The cohort table: its columns, and reading it in one spelling."""
+"""The cohort table, from a file or from memory: in one spelling, or refused."""
 
 import re
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import pandas as pd
 
-from bids_msresponse.cohort import schema
+from bids_msresponse.cohort import duplicates, schema
+from bids_msresponse.cohort.columns import Taken, read_sheets, refuse_gaps, take_columns, typed
+from bids_msresponse.cohort.dictionaries import Entry, dictionary_beside, read_dictionaries
+from bids_msresponse.cohort.headers import Headers, name_ignored, refuse_arms_and_scanners
+from bids_msresponse.cohort.labels import (
+    one_spelling,
+    participant_key,
+    session_key,
+    site_key,
+    visit_numbers,
+)
 from bids_msresponse.cohort.measures import is_measure
-from bids_msresponse.cohort.schema import PATIENT_KEY, VISIT_KEY
+from bids_msresponse.cohort.privacy import capped_ages
+from bids_msresponse.cohort.schema import COLUMNS, PATIENT_KEY, VISIT_KEY
+from bids_msresponse.cohort.timing import check_years, with_times_from_dates
 from bids_msresponse.errors import InputError
 from bids_msresponse.io.scans import pseudonym
-from bids_msresponse.io.tables import MISSING_VALUE, read_table, tidy
+from bids_msresponse.io.tables import refuse_rows
 from bids_msresponse.settings import FORMAT_VERSION
 
 DEFAULT_SITE = "unnamed"  # Counts as no site, or two such tables would pool as one hospital.
-LABELS = ["participant_id", "session_id"]
-TEXT = {c.name: c.description for c in schema.COLUMNS if c.type in ("text", "category")}
-NUMBERS = {
-    c.name: c.description for c in schema.COLUMNS if c.type == "number" and c.name[-1] != "_"
-}
 MAKERS = {
     "siemens": "Siemens",
     "philips": "Philips",
@@ -26,13 +34,12 @@ MAKERS = {
     "canon|toshiba": "Canon",
     "hitachi|fujifilm": "Hitachi",
 }
-TOTALS = ("total", "totals", "grand total", "sum", "mean", "average")
-NO_AGENT = ("no", "n", "none", "false", "0", "0.0")
-LIKE_A_DATE = r"(?:19|20)\d\d\D?[01]\d\D?[0-3]\d|[0-3]\d\D?[0-3]\d\D?(?:19|20)\d\d"
+LOW_FIELD_TESLA = 0.8  # Above it, scanners are sold in steps of half a tesla.
 
 
-def is_number(column: str) -> bool:
-    return column in NUMBERS or is_measure(column)
+def is_number(name: str) -> bool:
+    """Whether the cohort table's column of this name holds numbers."""
+    return (column := schema.column(name)) is not None and column.type is schema.Type.NUMBER
 
 
 def _maker(name: str) -> str:
@@ -41,114 +48,176 @@ def _maker(name: str) -> str:
     )
 
 
-def _nominal_tesla(measured: float) -> float:
-    """Makers report 2.89362 or 1.494; a few give gauss."""
-    tesla = measured / 10_000 if measured > 100 else measured
-    return round(2 * tesla) / 2 if tesla > 0.8 else round(tesla, 2)
+def _nominal_tesla(tesla: float) -> float:
+    """Makers report 2.89362 or 1.494."""
+    return round(2 * tesla) / 2 if tesla > LOW_FIELD_TESLA else round(tesla, 2)
 
 
-def _one_spelling(table: pd.DataFrame) -> pd.DataFrame:
-    spellings = {
-        "sex": lambda s: (
-            None if s.casefold() in MISSING_VALUE else {"W": "F"}.get(s[0].upper(), s[0].upper())
-        ),
-        "arm": lambda s: None if s == "NA" else s,
+def _without_serial_number(scanner: str) -> str:
+    """A pseudonym has three characters, so a label that has one already stays as it is."""
+    return re.sub(r"\d{4,}", lambda serial: "#" + pseudonym(serial[0]), scanner)
+
+
+def _respelt(table: pd.DataFrame) -> pd.DataFrame:
+    spellings: dict[str, Callable] = {
         "manufacturer": _maker,
-        "qc_status": lambda s: re.sub("^(fail|bad|reject).*", "fail", s.casefold()),
         "field_strength": _nominal_tesla,
-        "contrast_agent": lambda s: (
-            None if s == "NA" else "no" if s.casefold() in NO_AGENT else "yes"
-        ),
-        "scanner": lambda s: re.sub(r"\d{4,}", lambda serial: "#" + pseudonym(serial[0]), s),
-        "format_version": lambda s: re.sub(r"[.,]0$", "", s),
+        "scanner": _without_serial_number,
+        "format_version": lambda version: re.sub(r"[.,]0$", "", version),
     }
-    return table.assign(
-        **{
-            name: table[name].map(spell, na_action="ignore").astype(table[name].dtype)
-            for name, spell in spellings.items()
-            if name in table
-        }
-    )
+    for name in table.columns.intersection(list(spellings)):
+        spelt = {value: spellings[name](value) for value in table[name].dropna().unique()}
+        table[name] = table[name].map(spelt).astype(table[name].dtype)
+    if "atlas" in table:
+        networks = table.reindex(columns=["networks"])["networks"].astype(str)
+        table["networks"] = networks.mask(
+            networks.isna() & table["atlas"].notna(), schema.FIRST_NETWORKS
+        )
+    return table
 
 
-def _check(table: pd.DataFrame, source: str) -> None:
-    def refuse(bad: pd.Series, fault: str) -> None:
-        if bad.any():
-            visit = " ".join(table.loc[bad, LABELS].iloc[0].fillna("a row with no label"))
-            raise InputError(f"{source}: {visit} {fault}")
+def _labelled(table: pd.DataFrame, site: str) -> pd.DataFrame:
+    """With a site on every row, and each site, patient and visit under one label."""
+    table = table.reindex(columns=table.columns.union(VISIT_KEY, sort=False))
+    labels = table[VISIT_KEY].astype(str)
+    refuse_gaps(labels["participant_id"])
+    sites = one_spelling(labels["site"].mask(labels["site"] == DEFAULT_SITE), site_key)
+    # Spreadsheets often hold a patient's site and arm on the first row only.
+    by_label = sites.groupby(one_spelling(labels["participant_id"], participant_key))
+    if by_label.nunique().max() == 1:
+        sites = sites.fillna(by_label.transform("first"))
+    sites = sites.fillna(site)
+    patients = one_spelling(labels["participant_id"], participant_key, sites)
+    sessions = one_spelling(labels["session_id"], session_key, sites, patients)
+    return table.assign(site=sites, participant_id=patients, session_id=sessions)
 
-    refuse(table["participant_id"].isna(), "has no participant_id. Fill it in on every row.")
-    refuse(table.duplicated(VISIT_KEY), "is given twice. Keep one row per visit.")
-    if "format_version" in table:
-        version = pd.to_numeric(table["format_version"], errors="coerce")
-        refuse(version > FORMAT_VERSION, "is in a newer format. Upgrade bids-msresponse.")
+
+def _per_patient(table: pd.DataFrame) -> pd.DataFrame:
+    """With a patient's arm and end of treatment on all of their rows."""
+    patient = [table[name] for name in PATIENT_KEY]
     if "arm" in table:
-        arms = table["arm"].str.casefold().groupby([table["site"], table["participant_id"]])
-        refuse(arms.transform("nunique") > 1, "is in two arms. Give each patient one arm.")
-    lowest = table[[c for c in table.columns if is_measure(c)]].min()
-    for column in lowest.index[lowest < 0]:
-        refuse(table[column] < 0, f"has a negative {column}. Write n/a for a missing value.")
-    refuse(
-        table["years_from_treatment"].abs() > 100,
-        "is over 100 years from treatment. Give years, not days.",
-    )
+        arms = table["arm"].str.casefold()
+        refuse_rows(
+            arms.notna() & (arms != arms.groupby(patient).transform("first")),
+            lambda row: (
+                f"{table['participant_id'].iloc[row]} is in two arms. Give each patient one arm."
+            ),
+        )
+        table["arm"] = table["arm"].fillna(table["arm"].groupby(patient).transform("first"))
+    if "years_on_treatment" in table:
+        table["years_on_treatment"] = table["years_on_treatment"].groupby(patient).transform("max")
+    return table
 
 
-def as_cohort(table: pd.DataFrame, source: str, site: str = DEFAULT_SITE) -> pd.DataFrame:
-    """Only the known columns, in one spelling, with a site and a session on every row."""
+def _refuse_unusable(table: pd.DataFrame, source: str) -> None:
+    """Refuse what is no cohort table of this format, before any of its values is judged."""
+    if "format_version" in table:
+        newer = pd.to_numeric(table["format_version"], errors="coerce") > FORMAT_VERSION
+        if newer.any():
+            raise InputError(f"{source} is in a newer format. Upgrade bids-msresponse.")
     if table.empty:
         raise InputError(f"{source} has no rows. Check that it is the right file.")
-    if "years_from_treatment" not in table:
-        raise InputError(f"{source} has no years_from_treatment column. Add one.")
-    measures = [c for c in table.columns if is_measure(c) and c not in NUMBERS]
+    if table.columns.intersection(["years_from_treatment", "acq_time"]).empty:
+        raise InputError(f"{source} has no years_from_treatment column. Add one, or acq_time.")
     if not any(map(is_measure, table.columns)):
         raise InputError(
-            f"{source} has no measure. Add brain_ml, lesion_ml, or vol_ or disc_ columns."
+            f"{source} has no measure. Add brain_ml, lesion_ml, new_lesion_count, or vol_ or "
+            "disc_ columns."
         )
-    table = table.reindex(columns=table.columns.union(VISIT_KEY, sort=False)).astype(
-        dict.fromkeys(VISIT_KEY, str)
-    )
-    totals = table["participant_id"].str.casefold().str.rstrip(":").isin(TOTALS)
-    table = table[~totals & table.drop(columns="participant_id").notna().any(axis=1)]
-    table["site"] = table["site"].groupby(table["site"].str.casefold()).transform("min")
-    # Spreadsheets often hold a patient's site and arm on the first row only.
-    if table.groupby("participant_id")["site"].nunique().max() == 1:
-        table["site"] = table["site"].fillna(
-            table.groupby("participant_id")["site"].transform("first")
-        )
-    table["site"] = table["site"].fillna(site).replace(DEFAULT_SITE, site)
-    patients = table.groupby(PATIENT_KEY)
-    if "arm" in table:
-        table["arm"] = table["arm"].fillna(patients["arm"].transform("first"))
-    if "years_on_treatment" in table:
-        table["years_on_treatment"] = patients["years_on_treatment"].transform("max")
-    table["session_id"] = table["session_id"].fillna(_visit_numbers(table))
-    table = _one_spelling(table[[c for c in (*TEXT, *NUMBERS, *measures) if c in table]])
-    _check(table, source)
+
+
+def _cohort(taken: Taken, source: str, site: str) -> pd.DataFrame:
+    # A row with nothing but a label is a note under the table.
+    table = taken.known[taken.known.drop(columns="participant_id").notna().any(axis=1)]
+    _refuse_unusable(table, source)
+    table = _respelt(_labelled(typed(table, COLUMNS), site))
+    refuse_arms_and_scanners(taken.ignored.loc[table.index], table, source)
+    name_ignored(source, taken.ignored)
+    table = _per_patient(with_times_from_dates(table, table.groupby(PATIENT_KEY).ngroup()))
+    check_years(table, source)
+    duplicates.refuse_repeated_visits(table)
+    duplicates.refuse_copied_patients(table)
+    duplicates.refuse_split_patients(table)
+    table["session_id"] = table["session_id"].fillna(visit_numbers(table))
+    table = capped_ages(table)[schema.in_schema_order(table.columns)]
     return table.reset_index(drop=True).copy()  # The copy joins the columns into one block.
 
 
-def _visit_numbers(table: pd.DataFrame) -> pd.Series:
-    order = table.groupby(PATIENT_KEY)["years_from_treatment"].rank(
-        method="first", na_option="bottom"
-    )
-    return order.map("visit{:02.0f}".format).astype(str)
+def _from_sheets(
+    sheets: dict[str, pd.DataFrame], source: str, dictionary: Mapping[str, Entry]
+) -> Taken:
+    """The rows of every sheet that has measures, if nothing is lost by taking just those."""
+    headers = Headers(COLUMNS)
+    known = {
+        name: {column.name for column in headers.assign(cells).values()}
+        for name, cells in sheets.items()
+    }
+    visits = [name for name in sheets if any(map(is_measure, known[name]))] or list(sheets)[:1]
+    parts = [take_columns(sheets[name], name, COLUMNS, dictionary) for name in visits]
+    whole = Taken(pd.concat(p.known for p in parts), pd.concat(p.ignored for p in parts))
+    for name in (name for name in sheets if name not in visits):
+        if lacking := sorted(known[name] - set(whole.known)):
+            raise InputError(
+                f"{name} has {', '.join(lacking)}, which the visits in {'; '.join(visits)} lack. "
+                "Copy that to the visits' rows, or remove the sheet."
+            )
+        other = take_columns(sheets[name], name, COLUMNS[:1])
+        unknown = other.ignored[[h for h in other.ignored if not headers.find(h)]]
+        refuse_arms_and_scanners(unknown, other.known, name)
+        name_ignored(name, other.ignored)
+    # Sheets are often sites or arms, which their rows must then say too.
+    groups = pd.concat(p.known.reindex(columns=["site", "arm"]).drop_duplicates() for p in parts)
+    if groups.duplicated().any() or any(known[name] != known[visits[0]] for name in visits):
+        raise InputError(
+            f"{source} has visits in several sheets ({'; '.join(visits)}). Give them the same "
+            "columns, with a site or an arm that tells the sheets apart, or put all rows in one."
+        )
+    return whole
 
 
 def read_cohort(path: Path, site: str = DEFAULT_SITE) -> pd.DataFrame:
-    return as_cohort(read_table(path, "participant_id", is_number), path.name, site)
+    """The cohort table in a file, in the units that a JSON dictionary beside it states.
+
+    See `as_cohort`. A workbook's sheets of visits are read together.
+    """
+    dictionary = read_dictionaries([dictionary_beside(path)])
+    return _cohort(_from_sheets(read_sheets(path, COLUMNS), path.name, dictionary), path.name, site)
+
+
+def as_cohort(table: pd.DataFrame, source: str, site: str = DEFAULT_SITE) -> pd.DataFrame:
+    """A table in memory as a cohort table. Doing this again changes nothing.
+
+    Parameters
+    ----------
+    table
+        A row for each visit, as text or typed, in any of the spellings that a file may have.
+    source
+        Its name, for messages.
+    site
+        The site of rows that name none.
+
+    Returns
+    -------
+    pandas.DataFrame
+        The schema's columns that it has, in the schema's order, with the rows in theirs. Every row
+        has a site and a session, and there is a `years_from_treatment`, which may be all NaN.
+
+    Raises
+    ------
+    InputError
+        For a value outside the schema, times that are not years, a visit or a patient given twice,
+        or an unknown column that holds arms or scanners.
+
+    Warns
+    -----
+    IgnoredColumns
+        With the other unknown columns.
+    """
+    return _cohort(take_columns(table.reset_index(drop=True), source, COLUMNS), source, site)
 
 
 def from_frame(
     frame: pd.DataFrame, name: str = "The table", site: str = DEFAULT_SITE
 ) -> pd.DataFrame:
-    return as_cohort(
-        tidy(frame.reset_index(drop=True), name, "participant_id", is_number), name, site
-    )
-
-
-def shareable(table: pd.DataFrame) -> pd.DataFrame:
-    """Without what could hold a date or a path: session labels made of dates, and free text."""
-    dated = table["session_id"].str.contains(LIKE_A_DATE)
-    sessions = table["session_id"].mask(dated, _visit_numbers(table))
-    return table.assign(session_id=sessions).drop(columns="qc_reason", errors="ignore")
+    """`as_cohort`, for a caller's table that may have no name."""
+    return as_cohort(frame, name, site)

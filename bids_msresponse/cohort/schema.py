@@ -11,6 +11,8 @@ from enum import StrEnum
 
 import pandas as pd
 
+from bids_msresponse.io.tables import MISSING_WORDS
+
 PATIENT_KEY = ["site", "participant_id"]
 VISIT_KEY = [*PATIENT_KEY, "session_id"]
 PROVENANCE = ("format_version", "atlas", "disconnection", "networks")
@@ -19,8 +21,10 @@ FIRST_NETWORKS = "a6945959"
 """The digest of the weights of release 0.1.0, whose tables do not state it."""
 SCANS = {"t1w": "T1w", "flair": "FLAIR"}
 
-MISSING_WORDS = ("na", "null", "-", "--", ".", "?", "unknown", "unk", "not known", "missing")
-"""Besides `n/a` and an empty cell, in every column but free text: a site may be called NA."""
+YEAR_DAYS = 365.25
+MAX_YEARS_FROM_TREATMENT = 40  # Clinical MRI is about this old.
+MAX_YEARS_ON_TREATMENT = 50
+MAX_SHARED_AGE = 89  # HIPAA and BIDS hold that a higher age can identify a patient.
 MISSING_CODES = (9, 99, 999, 9999, 99999)
 """What statistics packages write for a missing value, with either sign."""
 
@@ -117,6 +121,14 @@ SITE = Column(
     synonyms=_words("site_id site_name centre center centre_id center_id hospital"),
     level=Level.PATIENT,
 )
+AGE = _number("age", "Age at the start of treatment", "year", (0, 110), "age_years", Level.PATIENT)
+ACQ_TIME = Column(
+    "acq_time",
+    Type.DATE,
+    "The visit's date",
+    synonyms=_words("acq_date acquisition_date scan_date mri_date visit_date"),
+    shareable=False,
+)
 
 PATIENT = (
     Column(
@@ -128,7 +140,7 @@ PATIENT = (
             "randomised_arm randomized_arm randomisation randomization allocation trt trt01p"
         ),
         # An arm may be called 0, 9 or "none".
-        missing=(*MISSING_WORDS, *(f"{s}{code}" for s in ("", "-") for code in MISSING_CODES[1:])),
+        missing=(*MISSING_WORDS, *_words("n.a. not-known -9 -99 -999 -9999 99 999 9999")),
         level=Level.PATIENT,
     ),
     Column(
@@ -144,7 +156,7 @@ PATIENT = (
         missing=_words("u undisclosed unspecified not-reported"),
         level=Level.PATIENT,
     ),
-    _number("age", "Age at the start of treatment", "year", (0, 110), "age_years", Level.PATIENT),
+    AGE,
     _number(
         "disease_duration",
         "Duration of the disease at the start of treatment",
@@ -162,7 +174,11 @@ PATIENT = (
         Level.PATIENT,
     ),
     _number(
-        "years_on_treatment", "How long the treatment lasted", "year", (0, 50), level=Level.PATIENT
+        "years_on_treatment",
+        "How long the treatment lasted",
+        "year",
+        (0, MAX_YEARS_ON_TREATMENT),
+        level=Level.PATIENT,
     ),
 )
 
@@ -171,16 +187,10 @@ TIMING = (
         "years_from_treatment",
         "Time since treatment or randomisation started; negative before",
         "year",
-        (-40, 40),  # Clinical MRI is about this old.
+        (-MAX_YEARS_FROM_TREATMENT, MAX_YEARS_FROM_TREATMENT),
         "years_since_treatment years_from_randomisation years_from_randomization",
     ),
-    Column(
-        "acq_time",
-        Type.DATE,
-        "The visit's date",
-        synonyms=_words("acq_date acquisition_date scan_date mri_date visit_date"),
-        shareable=False,
-    ),
+    ACQ_TIME,
     _number("age_at_visit", "Age at the visit", "year", (0, 110), "age_at_scan age_at_mri"),
     _number("duration_at_visit", "Duration of the disease at the visit", "year", (-10, 80)),
     _number(

@@ -1,5 +1,6 @@
 """Tables as people and spreadsheets save them, in; plain TSV that stays text, out."""
 
+import codecs
 import csv
 import gzip
 import io
@@ -7,10 +8,11 @@ import re
 import warnings
 import zipfile
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
+from xml.etree.ElementTree import ParseError
 
-import charset_normalizer
+import numpy as np
 import pandas as pd
 
 from bids_msresponse.errors import InputError
@@ -18,16 +20,51 @@ from bids_msresponse.io.files import write_text
 
 MAX_BYTES, MAX_ROWS, MAX_COLUMNS = 600_000_000, 250_000, 5_000
 MAX_TITLE_LINES = 50
+MAX_NAMED_ROWS = 10
 SEPARATORS = "\t;,|"
 MISSING_TEXT = ("", "n/a", "#n/a", "nan")
-MISSING_VALUE = (*MISSING_TEXT, "na", "null", "none", "-", ".", "?", "unknown")  # A site may be NA.
+MISSING_WORDS = ("na", "null", "-", "--", "–", "—", ".", "?", "unknown", "unk", "missing")
+"""These are missing too, in any column but free text: a site may be called NA."""
+MISSING_VALUE = (*MISSING_TEXT, *MISSING_WORDS, "none", "n.a.", "not known")
 FORMULA = r"'*[=+\-@]"
-GROUPED = r"-?[1-9]\d{0,2}(?:\%s\d{3})+"
+GROUPED = r"[-+]?[1-9]\d{0,2}(?:\%s\d{3})+"
+UNREADABLE = (OSError, EOFError, ValueError, KeyError, csv.Error, zlib.error, ParseError)
+
+IsNumber = Callable[[str], bool]
+"""Whether the column with this header holds numbers."""
 
 
 def column_name(header: object) -> str:
+    """A header in lower case with underscores, but for a side.
+
+    >>> column_name(" Vol Thalamus-l")
+    'vol_thalamus_L'
+    """
     name = re.sub(r"[\s-]+", "_", str(header).strip().strip("\ufeff").casefold())
     return re.sub(r"_[lr]$", lambda side: side[0].upper(), name)
+
+
+def header_key(header: object) -> str:
+    """What the spellings of a header share: `Field strength`, `FieldStrength`, `field.strength`."""
+    return re.sub(r"[\W_]", "", str(header).casefold())
+
+
+def place(source: str, rows: pd.Index, row: object) -> str:
+    """Where a row is, for a message: `cohort.tsv, line 4`."""
+    return f"{source}, {rows.name or 'row'} {row}"
+
+
+def refuse_rows(bad: pd.Series, fault: Callable[[int], str]) -> None:
+    """Refuse the rows that are `bad`, if any, with a line for each of the first few.
+
+    The index gives each row's `place`, and `fault` words its fault and remedy, given its position.
+    """
+    rows = np.flatnonzero(bad)
+    lines = [f"{bad.index[row]}: {fault(row)}" for row in rows[:MAX_NAMED_ROWS]]
+    if len(rows) > MAX_NAMED_ROWS:
+        lines.append(f"{len(rows) - MAX_NAMED_ROWS:,} more rows have this fault.")
+    if lines:
+        raise InputError("\n".join(lines))
 
 
 def _too_large(path: Path) -> InputError:
@@ -37,80 +74,142 @@ def _too_large(path: Path) -> InputError:
     )
 
 
-def _texts(path: Path) -> list[str]:
-    """The file's text; for a workbook, each sheet's."""
-    name = path.name.lower()
-    if name.endswith(".xlsx"):
+def decoded(content: bytes | bytearray) -> str:
+    """UTF-8 if that is valid, UTF-16 if it is marked so, and else Windows-1252."""
+    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return content.decode("utf-16")
+    try:
+        return content.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        return content.decode("cp1252", "replace")
+
+
+def _texts(path: Path) -> dict[str, str]:
+    """The file's text, or each sheet's, by the name that messages give it."""
+    suffix = path.suffix.lower()
+    if suffix in (".xlsx", ".xlsm"):
         with zipfile.ZipFile(path) as workbook:
             if sum(part.file_size for part in workbook.infolist()) > MAX_BYTES:
                 raise _too_large(path)
-        sheets = pd.read_excel(path, None, header=None, dtype=object, na_filter=False).values()
-        return [sheet.to_csv(sep="\t", header=False, index=False) for sheet in sheets]
+        sheets = pd.read_excel(path, None, header=None, dtype=object, na_filter=False)
+        return {
+            f"{path.name}, sheet {name}": sheet.to_csv(sep="\t", header=False, index=False)
+            for name, sheet in sheets.items()
+        }
     content = bytearray()
-    with gzip.open(path) if name.endswith(".gz") else path.open("rb") as file:
+    with gzip.open(path) if suffix == ".gz" else path.open("rb") as file:
         rows = 0
         while block := file.read(1 << 22):
             content += block
             rows += block.count(b"\n")
             if max(len(content), path.stat().st_size) > MAX_BYTES or rows > MAX_ROWS:
                 raise _too_large(path)
-    encodings = ["utf_8", "utf_16", "cp1252"]
-    return [str(charset_normalizer.from_bytes(content, cp_isolation=encodings, threshold=1).best())]
+    if "\0" in (text := decoded(content)):
+        raise InputError(
+            f"{path.name} is in a binary format ({suffix or 'unnamed'}) that cannot be read. "
+            "Save it as .xlsx, .csv or .tsv."
+        )
+    return {path.name: text}
 
 
-def _find_header(path: Path, key: str) -> tuple[io.StringIO, str, list[str], int]:
-    """The text after the header, the separator, the column names and the header's line number."""
-    for text in _texts(path):
-        stream = io.StringIO(text, newline=None)
-        for number in range(1, MAX_TITLE_LINES):
-            line = stream.readline()
-            if max(map(line.count, SEPARATORS)) >= MAX_COLUMNS:
-                raise _too_large(path)
-            for separator in SEPARATORS:
-                cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-                if key in (names := list(map(column_name, cells))):
-                    return stream, separator, names, number
-    raise InputError(f"{path.name} has no header with a {key} column. Add one.")
+def _parse(text: str, path: Path, keys: set[str], is_number: IsNumber) -> pd.DataFrame | None:
+    """The cells under the first line that holds one of `keys`, if there is one."""
+    stream = io.StringIO(text, newline=None)
+    for line_number in range(1, MAX_TITLE_LINES):
+        line = stream.readline()
+        if max(map(line.count, SEPARATORS)) >= MAX_COLUMNS:
+            raise _too_large(path)
+        for separator in SEPARATORS:
+            headers = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+            if not keys.isdisjoint(map(header_key, headers)):
+                break
+        else:
+            continue
+        headers = [header.strip() or f"unnamed_{k}" for k, header in enumerate(headers)]
+        refuse_repeated_headers(headers, path.name)
+        start = stream.tell()
+        numeric = set(filter(is_number, headers))
+        cells = _cells(stream, separator, headers, numeric)
+        written = cells[list(numeric)].select_dtypes(exclude="number")
+        if "," in _decimal_marks(v.dropna().astype(str).str.strip() for _, v in written.items()):
+            # Among decimal commas, 1.400 is not the number that the parser took it for.
+            stream.seek(start)
+            cells = _cells(stream, separator, headers, set())
+        return cells.set_axis((cells.index + line_number + 1).rename("line"))
+    return None
 
 
-def read_table(path: Path, key: str, is_number: Callable[[str], bool]) -> pd.DataFrame:
-    """The table under the header that names `key`, as text and numbers, by line number."""
+def _cells(
+    stream: io.StringIO, separator: str, headers: list[str], numeric: set[str]
+) -> pd.DataFrame:
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", pd.errors.ParserWarning)
+        warnings.simplefilter("ignore", pd.errors.DtypeWarning)
+        return pd.read_csv(
+            stream,
+            sep=separator,
+            names=headers,
+            index_col=False,
+            dtype={header: str for header in headers if header not in numeric},
+            keep_default_na=False,
+            na_values=["", "n/a"],
+            skip_blank_lines=False,
+            skipinitialspace=True,
+        )
+
+
+def refuse_repeated_headers(headers: Iterable[object], source: str) -> None:
+    """Refuse two headers that differ in letter case or spacing at most."""
+    names = pd.Index([column_name(header) for header in headers])
+    if names.has_duplicates:
+        raise InputError(
+            f"{source} has two columns named {names[names.duplicated()][0]}. Keep one."
+        )
+
+
+def read_sheets(path: Path, keys: Collection[str], is_number: IsNumber) -> dict[str, pd.DataFrame]:
+    """Every table in a file: one for text, and one for each sheet of a workbook that has one.
+
+    Parameters
+    ----------
+    path
+        A `.xlsx` file, or delimited text, which may be gzipped.
+    keys
+        Spellings of a header that marks the table, so that a title above it is passed over.
+    is_number
+        Which columns may be parsed as numbers at once. The others stay text.
+
+    Returns
+    -------
+    dict
+        By the name that messages give it, each table's untidied cells, indexed by line number.
+    """
+    wanted = set(map(header_key, keys))
     try:
-        stream, separator, names, line = _find_header(path, key)
-        labels = [name or f"unnamed_{k}" for k, name in enumerate(names)]
-        if repeated := pd.Index(labels)[pd.Index(labels).duplicated()].tolist():
-            raise InputError(f"{path.name} has two columns named {repeated[0]}. Keep one.")
-        with warnings.catch_warnings():
-            warnings.simplefilter("error", pd.errors.ParserWarning)
-            warnings.simplefilter("ignore", pd.errors.DtypeWarning)
-            table = pd.read_csv(
-                stream,
-                sep=separator,
-                names=labels,
-                index_col=False,
-                dtype={name: str for name in labels if not is_number(name)},
-                keep_default_na=False,
-                na_values=["", "n/a"],
-                skip_blank_lines=False,
-                skipinitialspace=True,
-            )
+        found = {name: _parse(text, path, wanted, is_number) for name, text in _texts(path).items()}
     except (pd.errors.ParserWarning, pd.errors.ParserError) as error:
         raise InputError(
             f"{path.name} has a row that does not fit its header ({str(error).strip()}). "
             "Look for a stray separator or quote, or for decimal commas in a comma-separated file."
         ) from None
-    except (
-        OSError,
-        EOFError,
-        ValueError,
-        KeyError,
-        csv.Error,
-        zlib.error,
-        zipfile.BadZipFile,
-    ) as error:
+    except (*UNREADABLE, zipfile.BadZipFile) as error:
         raise InputError(f"{path} cannot be read as a table ({error}). Save it again.") from None
-    table.index += line + 1
-    return tidy(table, path.name, key, is_number)
+    if sheets := {name: cells for name, cells in found.items() if cells is not None}:
+        return sheets
+    raise InputError(f"{path.name} has no header with a {next(iter(keys))} column. Add one.")
+
+
+def only_sheet(sheets: dict[str, pd.DataFrame]) -> tuple[str, pd.DataFrame]:
+    """The name and cells of the one table in a file. Several are refused."""
+    if len(sheets) > 1:
+        raise InputError(f"There are several tables: {'; '.join(sheets)}. Keep all rows in one.")
+    return next(iter(sheets.items()))
+
+
+def read_table(path: Path, key: str, is_number: IsNumber) -> pd.DataFrame:
+    """The table under the header that names `key`, made `tidy`, and indexed by line number."""
+    name, cells = only_sheet(read_sheets(path, [key], lambda h: is_number(column_name(h))))
+    return tidy(cells, name, key, is_number)
 
 
 def _decimal_marks(cells: Iterable[pd.Series]) -> set[str]:
@@ -123,51 +222,70 @@ def _decimal_marks(cells: Iterable[pd.Series]) -> set[str]:
     }
 
 
-def _numbers(text: pd.Series, marks: set[str], source: str) -> pd.Series:
+def _numbers(text: pd.Series, table_marks: set[str], source: str) -> pd.Series:
+    """The numbers in one column's text. `table_marks` are the decimal marks of the whole table."""
+
     def refuse(bad: pd.Series, why: str) -> None:
         if bad.any():
-            line = bad.idxmax()
-            raise InputError(f"{source}, line {line}: {text.name} is '{text[line]}', {why}")
+            row = bad.idxmax()
+            raise InputError(
+                f"{place(source, text.index, row)}: {text.name} is '{text[row]}', {why}"
+            )
 
+    marks = table_marks if len(table_marks) == 1 else _decimal_marks([text])
     if len(marks) != 1:
-        marks = _decimal_marks([text])
-    if len(marks) != 1:
-        why = "where the comma may be a decimal or a thousands mark. Write it with a decimal point."
-        refuse(text.str.fullmatch(GROUPED % ","), why)
+        for mark in {","} | table_marks:
+            refuse(
+                text.str.fullmatch(GROUPED % mark),
+                "where the mark may be a decimal or a thousands mark. Write all numbers with a "
+                "decimal point, and no other mark.",
+            )
     grouping = {",": ".", ".": ","}.get("".join(marks), "_")
     grouped = text.str.fullmatch(GROUPED % grouping + r"(?:[.,]\d*)?")
     plain = text.mask(grouped, text.str.replace(grouping, "")).str.replace(",", ".")
-    # Ages are capped as 89+, and field strengths come as 3T.
-    numbers = pd.to_numeric(plain.str.replace(r"(?<=\d)(\+|t)$", "", regex=True), errors="coerce")
+    # Ages are capped as 89+ or >89, and field strengths come as 3T.
+    plain = plain.str.replace(r"^[>≥]=?(?=(?:89|90)$)|(?<=\d)(?:\+|t|tesla)$", "", regex=True)
+    numbers = pd.to_numeric(plain, errors="coerce")
     refuse(numbers.isna(), "which is not a number. Correct it, or write n/a.")
     return numbers
 
 
-def tidy(
-    table: pd.DataFrame, source: str, key: str, is_number: Callable[[str], bool]
-) -> pd.DataFrame:
-    """Trimmed text and finite numbers, without empty rows and repeated headers."""
+def _trimmed(values: pd.Series) -> pd.Series:
+    """As text, NaN where missing, without `table_text`'s apostrophe before a formula."""
+    text = values.astype(str)
+    spelt = {}
+    for written in text.dropna().unique():
+        word = re.sub(f"^'(?={FORMULA})", "", written.strip())
+        spelt[written] = None if word.casefold() in MISSING_TEXT else word
+    return text.map(spelt).astype(str)
+
+
+def tidy(table: pd.DataFrame, source: str, key: str, is_number: IsNumber) -> pd.DataFrame:
+    """Trimmed text and finite numbers under `column_name`s, less empty rows and repeated headers.
+
+    `source` names the table in messages, and `key` is a column that it must have.
+    """
     table = table.rename(columns=column_name)
     if key not in table:
         raise InputError(f"{source} has no {key} column. Add one.")
-    table = table[table[key].astype(str).str.strip().map(column_name) != key]
+    table = table[table[key].astype(str).map(column_name) != key]
+    parsed = [name for name in table.select_dtypes("number") if is_number(name)]
     columns, written = {}, {}
-    for name, values in table.items():
-        if is_number(str(name)) and pd.api.types.is_numeric_dtype(values):
-            columns[name] = values.astype(float)
-            continue
-        text = values.astype(str).str.strip().str.replace(f"^'(?={FORMULA})", "", regex=True)
-        columns[name] = text.mask(text.str.casefold().isin(MISSING_TEXT))
-        if is_number(str(name)):
-            text = text.dropna().str.casefold().str.replace("\u2212", "-")
-            written[name] = text[~text.isin(MISSING_VALUE)].str.replace(
-                r"[\s'\u2019]", "", regex=True
-            )
-    marks = _decimal_marks(text.head(500) for text in written.values())
-    for name, text in written.items():
-        columns[name] = _numbers(text, marks, source).reindex(table.index).astype(float)
-    table = pd.DataFrame(columns).replace([float("inf"), -float("inf")], float("nan"))
-    return table.dropna(how="all")
+    for name in table.columns.difference(parsed, sort=False):
+        columns[name] = _trimmed(table[name])
+        if is_number(name):
+            text = columns[name].dropna().str.casefold()
+            text = text[~text.isin(MISSING_VALUE)].str.replace("[\u2212\u2013]", "-", regex=True)
+            written[name] = text.str.replace(r"[\s'\u2019]", "", regex=True)
+    if written:
+        marks = _decimal_marks(text.head(500) for text in written.values())
+        for name, text in written.items():
+            numbers = _numbers(text, marks, source).reindex(table.index).astype(float)
+            columns[name] = numbers.where(np.isfinite(numbers))
+    values = table[parsed].to_numpy(float, na_value=np.nan)
+    numeric = pd.DataFrame(np.where(np.isfinite(values), values, np.nan), table.index, parsed)
+    whole = pd.concat([pd.DataFrame(columns, table.index), numeric], axis=1)
+    return whole[table.columns].dropna(how="all")
 
 
 def table_text(table: pd.DataFrame) -> str:
@@ -183,4 +301,5 @@ def table_text(table: pd.DataFrame) -> str:
 
 
 def write_table(table: pd.DataFrame, path: Path) -> None:
+    """Write `table_text`, whole or not at all."""
     write_text(table_text(table), path)

@@ -6,7 +6,7 @@ from pathlib import Path
 import pandas as pd
 
 from bids_msresponse import __version__
-from bids_msresponse.cohort import pooling, reading, sources
+from bids_msresponse.cohort import pooling, privacy, reading, sources
 from bids_msresponse.errors import InputError
 from bids_msresponse.io.files import write_json
 from bids_msresponse.io.folders import check_destination, describe, is_synthetic
@@ -80,10 +80,7 @@ def answer(
 def _write(results: Results, staged: Path) -> None:
     write_json(results.summary, staged / SUMMARY)
     for name, table in results.tables.items():
-        write_table(
-            reading.shareable(table) if name == "cohort" else table,
-            staged / "group" / f"{name}.tsv",
-        )
+        write_table(table, staged / "group" / f"{name}.tsv")
     if results.model:
         write_model(results.model, staged / "group" / "model.json")
 
@@ -126,14 +123,18 @@ def run_group(request: GroupRequest, out: Path) -> int:
 
     chosen = {name: value for name, value in asdict(settings).items() if name != "n_cpus"}
     summary |= {"synthetic": synthetic, "version": __version__, "settings": chosen}
-    summary["left_out"] = left_out.to_dict("records")
+    labels = privacy.neutral_labels(pd.concat([found.table, found.missing]))
+    for name in ("cohort", "left_out"):
+        results.tables[name] = privacy.shareable(results.tables[name], labels)
+    summary["left_out"] = results.tables["left_out"].to_dict("records")
     with store.lock(), store.staging() as staged:
         _write(results, staged)
         if not settings.primary_only:
             # Plotting is slow to import.
             from bids_msresponse.reports.group import write_group_report
 
-            write_group_report(results, found.table, settings, model, out, staged)
+            visits = privacy.shareable(found.table, labels)
+            write_group_report(results, visits, settings, model, out, staged)
         store.refuse_to_replace(read, files_under(staged))
         store.publish(staged, Record("done"), SUMMARY)
     say(summary["reason"] if model else f"Verdict: {summary['verdict']}. {summary['reason']}")

@@ -42,7 +42,7 @@ def test_the_same_label_at_two_sites_is_two_people(pooled):
     found = summary(pooled / "out")
     assert (found["patients"], found["verdict"], len(found["models"])) == (80, "effect", 24)
     assert read(pooled / "out/group/left_out.tsv").values.tolist() == [
-        ["north", "sub-00001", "ses-01", f"quality: excluded by exclude.tsv ({MARKUP})"]
+        ["north", "sub-00001", "ses-01", f"excluded by exclude.tsv ({MARKUP})", "excluded"]
     ]
     assert read(pooled / "out/group/trial.tsv")[["power", "odds_ratio"]].notna().all(axis=None)
 

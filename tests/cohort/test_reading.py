@@ -6,10 +6,8 @@ import pandas as pd
 import pytest
 
 from bids_msresponse import api
-from bids_msresponse.cohort.reading import shareable
 from bids_msresponse.errors import InputError
 from bids_msresponse.io import tables
-from bids_msresponse.io.dates import day_numbers
 from tests.helpers import cohort
 
 CLEAN = (
@@ -118,17 +116,6 @@ def test_makers_fields_and_sexes_get_one_spelling():
     assert spelt.drop_duplicates().values.tolist() == [["Siemens", 3.0, "M", 89.0]]
 
 
-def test_the_table_a_site_sends_holds_no_date_path_or_serial_number():
-    table = cohort(patients=1, visits=(0, 1)).assign(
-        session_id=["ses-20150304", "ses-20160304"],
-        scanner="Avanto 45678",
-        acq_time="2015-03-04",
-        qc_reason="/data/x.nii",
-    )
-    text = tables.table_text(shareable(api.pool({"a": table})).select_dtypes(exclude="number"))
-    assert not re.search("2015|45678|/data", text)
-
-
 @pytest.mark.parametrize(
     ("change", "message"),
     [
@@ -142,40 +129,3 @@ def test_the_table_a_site_sends_holds_no_date_path_or_serial_number():
 def test_pooling_refuses_repeats_and_unlike_tables(change, message):
     with pytest.raises(InputError, match=message):
         api.pool({"a": cohort(), "b": change(cohort())})
-
-
-def days(*values):
-    return day_numbers(
-        pd.Series(values, name="acq_time", dtype=str), pd.Series("f.tsv", range(len(values)))
-    )
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        "2015-03-24T23:30:00-05:00",
-        "2015-03-24 10:00",
-        "2015/3/24",
-        "20150324",
-        "24.03.2015",
-        "3/24/15",
-        "24 Mar 2015",
-        "March 24, 2015",
-        "42087",
-    ],
-)
-def test_date_spellings(text):
-    assert days(text, "1900-01-01T00:00:00").diff()[1] == -42085
-
-
-def test_day_and_month_are_settled_by_the_column_or_refused():
-    assert days("03/04/2015", "13/04/2015").diff()[1] == 10
-    assert days("03/04/2015", "03/14/2015").diff()[1] == 10
-    for unclear in (
-        ["03/04/2015"],
-        ["03/04/2015", "13/04/2015", "04/13/2015"],
-        ["2015-03"],
-        ["soon"],
-    ):
-        with pytest.raises(InputError, match="f.tsv: acq_time .* YYYY-MM-DD"):
-            days(*unclear)
