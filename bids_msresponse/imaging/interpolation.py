@@ -1,6 +1,6 @@
 """Compiled loops for trilinear and nearest-neighbour interpolation, behind `volume.resample`.
 
-They stand in for `scipy.ndimage` because most of a fit's time is spent here. On one core, an affine
+They stand in for `scipy.ndimage` because every step of a fit samples images. On one core, an affine
 resampling of 5.9 million voxels took 0.11 s against 0.35 s with `affine_transform`, and 216,000
 points took 9 ms against 14 ms with `map_coordinates`. They also share one pass between channels,
 use every core, and apply a warp without an array of coordinates.

@@ -21,8 +21,8 @@ MIDLINE_MARGIN_MM = 3  # Halves of midline structures, such as the third ventric
 EXAMPLES_SHOWN = 3
 UNNAMED = "region"
 BACKGROUND = re.compile(
-    rf"^({UNNAMED}|bg|bkg|air|na|\W*)$|back.?ground|unknown|none|null|nothing|clear|empty|outside|"
-    r"un(labell?|assign|defin|classifi)ed|(no|not|non).?(label|brain|region)|medial.?wall",
+    rf"^({UNNAMED}|bg|bkg|air|na|none|null|nothing|empty|\W*)$|back.?ground|unknown|outside|"
+    r"un(labell?|assign|defin|classifi)ed|(clear|no|not|non).?(label|brain|region)|medial.?wall",
     re.IGNORECASE,
 )
 # A word is surer than a letter, which may also stand for "lateral" or "rostral".

@@ -55,6 +55,15 @@ def _in_mm(affine: np.ndarray, image: nib.Nifti1Image) -> np.ndarray:
     return affine * np.array([[mm], [mm], [mm], [1]])
 
 
+def _qform(image: nib.Nifti1Image) -> np.ndarray | None:
+    """In the header's unit. None if it is unset or invalid, which a sound sform makes up for."""
+    try:
+        qform, _ = image.get_qform(coded=True)
+    except (ValueError, HeaderDataError):
+        return None
+    return qform if qform is not None and np.isfinite(qform).all() else None
+
+
 def read_grid(path: Path) -> Grid:
     """The file's own grid, in millimetres, from its header alone.
 
@@ -140,18 +149,19 @@ def drawn_on(mask: Path, scan: Path) -> np.ndarray | None:
     if np.allclose(own.affine, grid.affine, atol=SAME_GRID_MM):
         return np.eye(4)
     image = _open(scan)
-    if not image.header["qform_code"] or own.shape != grid.shape:
+    if (qform := _qform(image)) is None or own.shape != grid.shape:
         return None
-    by_qform = np.allclose(own.affine, _in_mm(image.get_qform(), image), atol=SAME_GRID_MM)
+    by_qform = np.allclose(own.affine, _in_mm(qform, image), atol=SAME_GRID_MM)
     return grid.affine @ np.linalg.inv(own.affine) if by_qform else None
 
 
 def _copy_geometry(source: nib.Nifti1Image, image: nib.Nifti1Image) -> None:
     """Give `image` both of the source's affines, their codes and their unit."""
-    (sform, sform_code), (qform, qform_code) = source.get_sform(True), source.get_qform(True)
+    qform, sform_code = _qform(source), int(source.header["sform_code"])
+    qform_code = 0 if qform is None else int(source.header["qform_code"])
     # A missing one is filled from the other: ITK opens no sheared image that lacks a qform.
-    image.set_qform(qform if qform_code else sform, qform_code or sform_code)
-    image.set_sform(sform if sform_code else qform, sform_code or qform_code)
+    image.set_qform(qform if qform_code else source.affine, qform_code or sform_code)
+    image.set_sform(source.affine, sform_code or qform_code)
     image.header.set_xyzt_units(_unit_code(source), "sec")
 
 

@@ -90,3 +90,12 @@ def test_itk_opens_what_is_written_for_a_sheared_scan_that_it_cannot_open(tmp_pa
     write_volume(read_volume(scan), tmp_path / "copy.nii.gz", like=scan)
     assert sitk.ReadImage(tmp_path / "copy.nii.gz").GetSize() == DATA.shape
     np.testing.assert_array_equal(world_to_itk(scan), np.eye(4))
+
+
+def test_an_invalid_qform_beside_a_sound_sform_stops_nothing(tmp_path):
+    image = nib.Nifti1Image(DATA, MOVED)
+    image.header["qform_code"], image.header["quatern_b"] = 1, 2
+    image.to_filename(scan := tmp_path / "scan.nii")
+    write_volume(read_volume(scan), tmp_path / "copy.nii.gz", like=scan)
+    np.testing.assert_array_equal(nib.load(tmp_path / "copy.nii.gz").get_qform(), MOVED)
+    assert drawn_on(saved(tmp_path / "mask.nii"), scan) is None
