@@ -99,7 +99,7 @@ def test_a_region_outside_the_slab_is_missing_and_never_atrophy(awkward, form, r
     volumes = awkward.rows.filter(regex="^vol_|brain_ml")
     change = np.log(volumes.loc[form] / volumes.loc["clean"])
     assert np.isnan(change[region]) and change.notna().mean() > 0.6
-    assert change.abs().median() < 0.005 and not abs(change["brain_ml"]) > 0.003
+    assert change.abs().median() < 0.005 and abs(change["brain_ml"]) < 0.003
 
 
 def test_no_lesions_are_zeros_and_no_flair_is_missing(awkward):
