@@ -64,6 +64,7 @@ def test_the_adjoint_and_the_hessian_follow_from_the_displacement(head):
     )
 
 
+@pytest.mark.slow
 def test_small_and_large_changes_are_recovered_alike_in_any_order(head):
     """Or a straight trajectory would bend, and a bend reads as an effect."""
     losses = [{LEFT_THALAMUS: 0.03 * k, LEFT_VENTRICLE: -0.08 * k} for k in (0, 1, 4)]
