@@ -72,8 +72,8 @@ def analyse(table: pd.DataFrame, **settings: Any) -> Results:
     """
     request = _request(table, settings)
     model = load_model(request.model) if request.model else None
-    found, chosen = group.prepare(request)
-    return group.answer(found.table, chosen, model, request.dry_run)
+    cohort, chosen = group.prepare(request)
+    return group.answer(cohort, chosen, model, request.dry_run)
 
 
 @threadpool_limits.wrap(1)
@@ -85,8 +85,8 @@ def size_trial(table: pd.DataFrame, **settings: Any) -> tuple[pd.DataFrame, pd.D
     power, needed : DataFrame
         Power against the number of patients, and the patients needed for 80% and 90% power.
     """
-    found, chosen = group.prepare(_request(table, settings))
-    return analysis.size_trial(found.table, chosen)
+    cohort, chosen = group.prepare(_request(table, settings))
+    return analysis.size_trial(cohort.table, chosen)
 
 
 def score(table: pd.DataFrame, model: Model, **settings: Any) -> pd.DataFrame:
@@ -96,8 +96,8 @@ def score(table: pd.DataFrame, model: Model, **settings: Any) -> pd.DataFrame:
     """
     if not isinstance(model, Model):
         raise InputError(f"model is {model!r:.60}, not a model. Read it with load_model.")
-    found, chosen = group.prepare(_request(table, settings))
-    return analysis.score(found.table, model, chosen).tables["scores"]
+    cohort, chosen = group.prepare(_request(table, settings))
+    return analysis.score(cohort.table, model, chosen).tables["scores"]
 
 
 def save_model(model: Model, path: str | Path) -> None:

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 Item = TypeVar("Item")
-Result = TypeVar("Result")
+Output = TypeVar("Output")
 
 Progress = Callable[[str, int, int], None]
 """Told the name of a stage, how many of its steps are done, and how many it has."""
@@ -16,12 +16,16 @@ def silent(stage: str, done: int, total: int) -> None:
 
 
 def in_threads(
-    function: Callable[[Item], Result],
+    function: Callable[[Item], Output],
     items: Iterable[Item],
     threads: int,
     stage: str = "",
     progress: Progress = silent,
-) -> list[Result]:
+) -> list[Output]:
+    """Apply `function` to each item, and return what it gives in the order of `items`.
+
+    `progress` is told of each one that is done, under the name `stage`. An error cancels the rest.
+    """
     items, results = list(items), []
     pool = ThreadPoolExecutor(threads)
     try:

@@ -1,175 +1,237 @@
-"""Gathering the cohort table from a BIDS dataset's outputs, an output folder or a file."""
+"""The three kinds of source of a cohort, each with one meaning.
 
-import re
-from dataclasses import dataclass, field
+=============  ==========================================  ======================================
+Source         Measures                                    Timing and covariates
+=============  ==========================================  ======================================
+BIDS dataset   Its patients' fingerprints in the output    The dataset's, read afresh
+               folder
+Output folder  Its fingerprints, or else its               The folder's own, never a dataset's
+               `group/cohort.tsv`
+Table          Its own                                     Its own
+=============  ==========================================  ======================================
+"""
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import pandas as pd
 
-from bids_msresponse.cohort import reading
-from bids_msresponse.cohort.clinical import SCANNER, clinical_table
-from bids_msresponse.cohort.eligibility import NO_TIME
+from bids_msresponse.cohort import fingerprints, migration, reading, schema
+from bids_msresponse.cohort.clinical import clinical_table
+from bids_msresponse.cohort.eligibility import LeftOut
+from bids_msresponse.cohort.fingerprints import LABELS, Changes
 from bids_msresponse.errors import InputError
-from bids_msresponse.io.folders import fingerprints_name, is_output, linked_dataset
-from bids_msresponse.io.names import list_participants, with_prefix
+from bids_msresponse.io import folders
+from bids_msresponse.io.names import anatomical_images, list_participants
 from bids_msresponse.io.store import Store
-from bids_msresponse.io.tables import read_table, tidy
 
 NOT_PROCESSED = "not processed, or its processing broke down: run the participant level"
 STALE = "its scans changed after processing: run the participant level again"
-GENERIC_NAMES = ("cohort", "group", "derivatives", "bids-msresponse")
+ABSENT_COLUMNS = [*schema.VISIT_KEY, "reason", "cause"]
+
+
+def _absent(rows: Iterable[tuple] = ()) -> pd.DataFrame:
+    """From tuples of participant, session, reason and cause."""
+    table = pd.DataFrame(rows, columns=ABSENT_COLUMNS[1:])
+    return table.reindex(columns=ABSENT_COLUMNS).astype(str)
 
 
 @dataclass(frozen=True, eq=False)
-class Gathered:
+class Source:
+    """What one source gives."""
+
     table: pd.DataFrame
-    missing: pd.DataFrame
-    """Patients and visits that the dataset has and the outputs lack, with a `reason`."""
-    read: list[Path] = field(default_factory=list)
-    """The cohort tables that were read, which the run must not replace."""
+    """Its rows of the cohort table."""
+    absent: pd.DataFrame = field(default_factory=_absent)
+    """The patients and visits that it knows of but has no measures for, as in `left_out.tsv`."""
+    file: Path | None = None
+    """The cohort table that was read, if one was."""
+    folder: Path | None = None
+    """The output folder whose fingerprints were read, if they were."""
+    changes: Changes | None = None
+    """What that folder's fingerprints do not say yet."""
+    removed: tuple[str, ...] = ()
+    """That folder's patients whom the dataset no longer has."""
+    remarks: tuple[str, ...] = ()
+    """What the user should be told of how it was read."""
 
 
 def is_dataset(source: Path) -> bool:
+    """Whether a path is a folder of scans, and not one of this product's outputs."""
     return (
         source.is_dir()
-        and not is_output(source)
+        and not folders.is_output(source)
         and any(source.glob("sub-*/**/*.nii*"))
         and not any(source.glob("sub-*/*_fingerprints.tsv"))
     )
 
 
-def _fingerprints(folder: Path, participants: list[str]) -> pd.DataFrame | None:
-    paths = [path for name in participants if (path := folder / fingerprints_name(name)).exists()]
-    tables = [read_table(path, "participant_id", reading.is_number) for path in paths]
-    return pd.concat(tables, ignore_index=True) if tables else None
+def _labelled(table: pd.DataFrame, synthetic: bool) -> pd.DataFrame:
+    return table.assign(synthetic="yes") if synthetic else table
 
 
-def _unprocessed(dataset: Path, participants: list[str], done: set[tuple]) -> list[tuple]:
-    missing = []
-    for name in participants:
-        scans = (
-            p
-            for p in (dataset / name).glob("**/anat/sub-*.nii*")
-            if re.search(r"_(T1w|FLAIR)\.", p.name)
-        )
-        sessions = {p.parts[-3] if p.parts[-3] != name else None for p in scans} or {None}
-        missing += [
-            (name, s, NOT_PROCESSED) for s in sorted(sessions, key=str) if (name, s) not in done
-        ]
-    return missing
+def _visits(table: pd.DataFrame) -> list[tuple[str, str | None]]:
+    return list(map(tuple, table[LABELS].to_numpy(object, na_value=None)))
 
 
-def _from_dataset(dataset: Path, out: Path, site: str, table: pd.DataFrame) -> Gathered:
-    """The fingerprints in `table`, with timing and covariates read afresh."""
-    participants = list_participants(dataset)
-    records = {name: Store(out, name).record() for name in table["participant_id"].unique()}
-    visits = {}
-    for name, label in zip(table["participant_id"], table["session_id"], strict=True):
-        session = label if pd.notna(label) else None
-        visits[name, session] = [
-            dataset / scan for scan in records[name].scans.get(session or "", [])
-        ]
-    fresh = clinical_table(dataset, visits).drop(columns="clock")
-    # Outputs copied without their records no longer say which sidecars apply.
-    unrecorded = pd.Series([not scans for scans in visits.values()])
-    scanner = table.columns.intersection(SCANNER)
-    fresh[scanner] = fresh[scanner].fillna(table.loc[unrecorded, scanner])
-    table = pd.concat([table.drop(columns=fresh.columns, errors="ignore"), fresh], axis=1)
-    stale = [any(map(records[name].predates, scans)) for (name, _), scans in visits.items()]
-    table = table.astype({"qc_status": str, "qc_reason": str})
-    table.loc[stale, ["qc_status", "qc_reason"]] = "fail", STALE
-    table = reading.as_cohort(table, dataset.name, site)
-    missing = pd.DataFrame(
-        _unprocessed(dataset, participants, set(visits)),
-        columns=["participant_id", "session_id", "reason"],
-    )
-    return Gathered(table, missing)
-
-
-def gather(
-    source: Path | pd.DataFrame, out: Path | None, site: str = reading.DEFAULT_SITE
-) -> Gathered:
-    """`out` holds a BIDS dataset's participant outputs. `site` is for rows that name none."""
-    none = pd.DataFrame(columns=["participant_id", "session_id", "reason"])
-    if isinstance(source, pd.DataFrame):
-        return Gathered(reading.from_frame(source, site=site), none)
-    if not source.exists():
-        raise InputError(f"{source} does not exist. Check the path.")
-    if is_dataset(source):
-        if out is None or (table := _fingerprints(out, list_participants(source))) is None:
-            raise InputError(
-                f"{out} has no participant outputs for {source}. Run the participant level first."
-            )
-        return _from_dataset(source, out, site, table)
-    if not source.is_dir():
-        return Gathered(reading.read_cohort(source, site), none, [source])
-    table = _fingerprints(source, list_participants(source))
-    analysed = source / "cohort.tsv" if source.name == "group" else source / "group" / "cohort.tsv"
-    # A site's own group run holds its reviewer's exclusions, so it stands while it is up to date.
-    if analysed.exists() and (table is None or (source != out and _covers(analysed, table))):
-        return Gathered(reading.read_cohort(analysed, site), none, [analysed])
-    if table is None:
+def _of_fingerprints(
+    folder: Path, table: pd.DataFrame, stale: pd.Series, absent: list[tuple], name: str, site: str
+) -> Source:
+    """`table` without its `stale` visits, which join the `absent`."""
+    if stale.all():
         raise InputError(
-            f"{source} is neither a BIDS dataset nor an output folder. Check the path."
+            f"No visit in {folder} was measured from the scans that the dataset now has. Check "
+            "that it is the right dataset, and run the participant level again."
         )
-    if dataset := linked_dataset(source):
-        return _from_dataset(dataset, source, site, table)
-    return Gathered(reading.as_cohort(table, source.name, site), none)
+    missing = _absent(
+        [*((*visit, STALE, LeftOut.STALE) for visit in _visits(table[stale])), *absent]
+    )
+    cohort = reading.from_frame(table[~stale], name, site)
+    sites = cohort.drop_duplicates("participant_id").set_index("participant_id")["site"]
+    missing["site"] = missing["participant_id"].map(sites).astype(str)
+    if sites.nunique() == 1:
+        missing["site"] = sites.iloc[0]
+    return Source(cohort, missing, folder=folder)
 
 
-def _covers(analysed: Path, fingerprints: pd.DataFrame) -> bool:
-    """Whether a group run saw just these fingerprints: each is in its table or listed as out."""
-    rows = read_table(analysed, "participant_id", reading.is_number)
-    left_out = read_table(analysed.with_name("left_out.tsv"), "participant_id", lambda _: False)
-    gone = left_out["session_id"].notna() & ~left_out["reason"].isin([NOT_PROCESSED, NO_TIME])
-    same_fit = rows["brain_ml"].isin(fingerprints["brain_ml"]).all()
-    timed = rows["years_from_treatment"].notna().any()
-    return timed and same_fit and len(rows) + gone.sum() == len(fingerprints)
+def _unmeasured(dataset: Path, participant: str, measured: Collection[tuple]) -> list[tuple]:
+    """A patient's visits that the dataset has and the fingerprints lack."""
+    from bids_msresponse.io.dataset import skipped_visits  # A table needs no imaging libraries.
 
-
-def site_names(sources: list[Path]) -> list[str]:
-    """For sources without a site column: each one's own name, or its folder's where they clash."""
-    parts = [
-        [p.split(".")[0] for p in reversed(s.parts) if p.split(".")[0] not in GENERIC_NAMES]
-        for s in sources
-    ]
-    for names in zip(*parts, strict=False):
-        if len(set(names)) == len(sources):
-            return list(names)
-    return [f"site{number + 1}" for number in range(len(sources))]
-
-
-def with_exclusions(table: pd.DataFrame, given: Path | pd.DataFrame) -> pd.DataFrame:
-    """The table with the visits that `path` lists marked as failed. No session means all."""
-    if isinstance(given, Path):
-        path, listed = given, read_table(given, "participant_id", lambda _: False)
-    else:
-        path, listed = Path("exclude"), tidy(given, "exclude", "participant_id", lambda _: False)
-    listed = listed.reindex(columns=["participant_id", "session_id", "site", "reason"])
-    marked = table.reindex(
-        columns=table.columns.union(["qc_status", "qc_reason"], sort=False)
-    ).astype({"qc_status": str, "qc_reason": str})
-    labels = {
-        c: table[c].map(lambda label, p=p: with_prefix(label, p))
-        for c, p in (("participant_id", "sub"), ("session_id", "ses"))
+    parents = (image.parts[-3] for image in anatomical_images(dataset / participant))
+    sessions = (None if parent == participant else parent for parent in parents)
+    why = dict.fromkeys(sessions, (NOT_PROCESSED, LeftOut.NOT_PROCESSED))
+    why |= {
+        v.session: (v.reason, LeftOut.NO_MEASURES) for v in skipped_visits(dataset, participant)
     }
-    for line, (participant, session, site, reason) in listed.iterrows():
-        rows = labels["participant_id"] == with_prefix(str(participant), "sub")
-        if pd.notna(session):
-            rows &= labels["session_id"] == with_prefix(session, "ses")
-        if pd.notna(site):
-            rows &= table["site"] == site
-        if not rows.any():
-            raise InputError(
-                f"{path.name}, line {line}: the cohort has no such visit of {participant}. Check "
-                "its labels."
-            )
-        if table.loc[rows, "site"].nunique() > 1:
-            raise InputError(
-                f"{path.name}, line {line}: several sites have a {participant}. Add a site column."
-            )
-        marked.loc[rows, ["qc_status", "qc_reason"]] = (
-            "excluded",
-            f"excluded by {path.name}" + (f" ({reason})" if pd.notna(reason) else ""),
+    why = why or {None: ("it has no T1w or FLAIR scan", LeftOut.NO_MEASURES)}
+    return [(participant, s, *said) for s, said in why.items() if (participant, s) not in measured]
+
+
+def from_dataset(dataset: Path, out: Path, site: str) -> Source:
+    """The fingerprints in `out` of the dataset's patients, with timing and covariates read afresh.
+
+    A visit whose scans are no longer those that were measured is left out.
+    """
+    participants, measured = list_participants(dataset), fingerprints.measured_patients(out)
+    removed = sorted(set(measured).difference(participants))
+    if not (present := sorted(set(measured).intersection(participants))):
+        raise InputError(
+            f"{out} has no participant outputs for {dataset}. Run the participant level first."
         )
-    return marked
+    table = fingerprints.read_fingerprints(out, present)
+    records = {name: Store(out, name).record() for name in table["participant_id"].unique()}
+    scans = {
+        (name, session): [dataset / scan for scan in records[name].scans.get(session or "", [])]
+        for name, session in _visits(table)
+    }
+
+    def is_stale(name: str, session: str | None) -> bool:
+        if records[name].scans:
+            return any(map(records[name].predates, scans[name, session]))
+        return bool(session) and not (dataset / name / str(session)).exists()
+
+    if len(scans) < len(table):
+        raise InputError(f"{out} has two rows for one visit. Run the participant level again.")
+    stale = pd.Series([is_stale(*visit) for visit in scans])
+    standing = {visit: scans[visit] for visit in _visits(table[~stale])}
+    timing = table.loc[~stale, []]
+    if standing:
+        timing = clinical_table(dataset, standing).drop(columns="clock").set_axis(timing.index)
+    # Without its record, a visit no longer says which sidecars apply.
+    unrecorded = table[[not paths for paths in scans.values()]]
+    timing = timing.fillna(unrecorded[table.columns.intersection(schema.names(schema.SCANNER))])
+
+    absent = [row for name in participants for row in _unmeasured(dataset, name, scans)]
+    today = _labelled(fingerprints.with_timing(table, timing), folders.is_synthetic(dataset))
+    remarks = [f"{name} is no longer in the dataset, and is not analysed." for name in removed]
+    if unchecked := sum(not record.scans for record in records.values()):
+        remarks.append(
+            f"{out} has lost the records of {unchecked} patients, so nothing shows that their "
+            "measures are of this dataset's scans. The participant level would measure them again."
+        )
+    return replace(
+        _of_fingerprints(out, today, stale, absent, dataset.name, site),
+        changes=Changes.between(table, timing, removed),
+        removed=tuple(removed),
+        remarks=tuple(remarks),
+    )
+
+
+def from_folder(folder: Path, site: str) -> Source:
+    """An output folder's fingerprints, or its `group/cohort.tsv` if it has none."""
+    if not (measured := fingerprints.measured_patients(folder)):
+        return _from_results(folder, site)
+    standing = [
+        n for n in list_participants(folder) if not (folder / folders.removed_name(n)).exists()
+    ]
+    if not (present := sorted(set(measured).intersection(standing))):
+        raise InputError(f"Every patient in {folder} was removed from its dataset. Check the path.")
+    table, changes = fingerprints.read_fingerprints(folder, present), None
+    if (timing := migration.first_timing(folder, table)) is not None:
+        changes = Changes(timing, [*timing["participant_id"].unique()], [], [])
+        table = fingerprints.with_timing(table, timing)
+    table, stale = fingerprints.apply_noted_timing(folder, table)
+    unfinished = sorted(set(standing).difference(measured))
+    absent = [(name, None, NOT_PROCESSED, LeftOut.NOT_PROCESSED) for name in unfinished]
+    table = _labelled(table, folders.is_synthetic(folder))
+    source = _of_fingerprints(folder, table, stale, absent, folder.name, site)
+    return replace(source, changes=changes, removed=tuple(set(measured).difference(standing)))
+
+
+def _from_results(folder: Path, site: str) -> Source:
+    """The cohort table of an output folder, or of a `group` folder on its own."""
+    path = next(filter(Path.exists, (folder / folders.COHORT, folder / "cohort.tsv")), None)
+    if path is None:
+        raise InputError(
+            f"{folder} is neither a BIDS dataset nor an output folder. Check the path."
+        )
+    source = from_file(path, site)
+    analysed = folders.read_object(path.with_name("summary.json")).get("visits", 0)
+    if len(source.table) < analysed or not path.read_bytes().endswith(b"\n"):
+        raise InputError(
+            f"{path} is shorter than the table that was analysed. Copy it again; or, if it was "
+            "edited on purpose, give the table itself as the source."
+        )
+    return source
+
+
+def from_file(path: Path, site: str) -> Source:
+    """A cohort table. Where it has no `synthetic` column, 0.1.0's ways of saying so give it one."""
+    table = reading.read_cohort(path, site)
+    if "synthetic" in table:
+        return Source(table, file=path)
+    if migration.was_synthetic(path):
+        return Source(_labelled(table, True), file=path)
+    named = bool(folders.SAYS_SYNTHETIC.search(path.name))
+    remark = (
+        f"{path.name} is taken to be synthetic, as its name says. A column synthetic, of yes or "
+        "no, would settle it."
+    )
+    return Source(_labelled(table, named), file=path, remarks=(remark,) if named else ())
+
+
+def read_source(given: Path | pd.DataFrame, out: Path | None, site: str) -> Source:
+    """Read a source of any kind.
+
+    Parameters
+    ----------
+    given
+        A BIDS dataset, an output folder, or a cohort table as a file or in memory.
+    out
+        The run's output folder, which holds a dataset's fingerprints.
+    site
+        The site of rows that name none.
+    """
+    if isinstance(given, pd.DataFrame):
+        return Source(reading.from_frame(given, site=site))
+    if not given.exists():
+        raise InputError(f"{given} does not exist. Check the path.")
+    if not given.is_dir():
+        return from_file(given, site)
+    if not is_dataset(given):
+        return from_folder(given, site)
+    if out is None:
+        raise InputError(f"{given} is a BIDS dataset. Give the folder of its outputs instead.")
+    return from_dataset(given, out, site)

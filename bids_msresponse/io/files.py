@@ -24,6 +24,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def write_text(text: str, path: Path) -> None:
+    """Write UTF-8 text, making the file's folders if need be."""
     with replacing(path) as partial:
         partial.write_text(text, encoding="utf-8")
 
@@ -39,4 +40,5 @@ def _plain(value: Any) -> Any:
 
 
 def write_json(content: Any, path: Path) -> None:
+    """Write strict JSON: arrays become lists, and numbers that are not finite become null."""
     write_text(json.dumps(_plain(content), indent=2) + "\n", path)

@@ -14,6 +14,7 @@ ABOUT_ABSENT_PATIENTS = ("PARTICIPANT_ID_MISMATCH", "PHENOTYPE_SUBJECTS_MISSING"
 
 
 def validation_errors(dataset: Path) -> list[dict]:
+    """The validator's issues of severity `error`, each with its `code` and `location`."""
     bundle = resources.files("bids_validator_deno") / "bids-validator.js"
     with tempfile.TemporaryDirectory() as scratch:
         result = subprocess.run(

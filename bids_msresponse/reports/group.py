@@ -53,6 +53,7 @@ def write_group_report(
     visits: pd.DataFrame,
     settings: Analysis,
     saved: Model | None,
+    synthetic: bool,
     out: Path,
     staged: Path,
 ) -> None:
@@ -61,7 +62,7 @@ def write_group_report(
     with styled():
         for name, figure in _draw(results.tables, saved).items():
             if figure:
-                if results.summary["synthetic"]:
+                if synthetic:
                     figure.suptitle("Synthetic data", x=0.005, ha="left", color="grey", fontsize=8)
                 content = svg(figure)
                 write_text(content.decode(), staged / "group" / "figures" / f"{name}.svg")
@@ -73,7 +74,7 @@ def write_group_report(
     page = render(
         "group.html",
         title="Patients' scores" if saved else "Response to treatment",
-        synthetic=results.summary["synthetic"],
+        synthetic=synthetic,
         summary=results.summary,
         tables=results.tables,
         pictures=pictures,

@@ -2,24 +2,48 @@
 
 import sys
 import time
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from rich import progress as bars
 from rich.console import Console
 
+from bids_msresponse.cohort.headers import IgnoredColumns
 from bids_msresponse.parallel import Progress
 
 LOG_EVERY_SECONDS = 10
 
 
 def say(text: str) -> None:
+    """Print a line of the run's account on standard output."""
     encoding = sys.stdout.encoding or "utf-8"  # A cluster's locale may lack a label's letters.
     print(text.encode(encoding, "replace").decode(encoding), flush=True)
 
 
 def warn(text: str) -> None:
+    """Print a line about a problem, or about progress, on standard error."""
     print(text, file=sys.stderr, flush=True)
+
+
+@contextmanager
+def naming_ignored_columns() -> Iterator[dict[str, list[str]]]:
+    """Name each table's ignored columns once, in a plain line, and collect them by table."""
+    ignored: dict[str, list[str]] = {}
+    with warnings.catch_warnings():
+        warnings.simplefilter("always", IgnoredColumns)
+        show_others = warnings.showwarning
+
+        def show(message: Warning | str, *details: Any) -> None:
+            if not isinstance(message, IgnoredColumns):
+                show_others(message, *details)
+            elif new := [c for c in message.columns if c not in ignored.get(message.source, ())]:
+                ignored.setdefault(message.source, []).extend(new)
+                warn(str(message))
+
+        warnings.showwarning = show  # type: ignore[assignment]
+        yield ignored
 
 
 @contextmanager

@@ -19,7 +19,7 @@ from nipype import Node
 
 from bids_msresponse.errors import InputError
 from bids_msresponse.settings import PRIVATE
-from bids_msresponse.workflows.graph import Result, Step, new_workflow, on_end, process_patient
+from bids_msresponse.workflows.graph import JobResult, Step, new_workflow, on_end, process_patient
 from bids_msresponse.workflows.plan import Job
 
 # Measured by benchmarks/speed.py, with a margin.
@@ -29,10 +29,12 @@ SLURM_CPUS, SLURM_MINUTES_PER_VISIT = 2, 10
 
 
 def memory_mb(job: Job) -> int:
+    """The memory, in MB, that a patient's process needs."""
     return PATIENT_MB + VISIT_MB * len(job.visits)
 
 
 def workers(jobs: list[Job], n_cpus: int, mem_mb: int) -> int:
+    """How many of these patients can run at once; at least one."""
     return max(min(len(jobs), n_cpus, mem_mb // max(map(memory_mb, jobs), default=1)), 1)
 
 
@@ -56,8 +58,12 @@ def _resident_mb(pid: int | None) -> int:
 
 def run_locally(
     jobs: list[Job], n_cpus: int, mem_mb: int, stepping: Callable[[Job], None], verbose: bool
-) -> Iterator[tuple[Job, Result]]:
-    """One process per patient. nipype's MultiProc would wait for ever on one that was killed."""
+) -> Iterator[tuple[Job, JobResult]]:
+    """Run each patient in a process of their own, and yield each job with its result as it ends.
+
+    nipype's MultiProc would wait for ever on a process that was killed. Here that patient fails,
+    as does the largest one whenever all together pass `mem_mb`. `stepping` is told of each step.
+    """
     context, slots = multiprocessing.get_context("spawn"), workers(jobs, n_cpus, mem_mb)
     waiting = sorted(jobs, key=lambda job: len(job.visits))  # The longest start first.
     running: dict[Connection, tuple[Job, BaseProcess]] = {}
@@ -81,7 +87,7 @@ def run_locally(
                         "Its process was killed, probably for memory. It needs about "
                         f"{memory_mb(job)} MB (--mem-mb)."
                     )
-                    message = Result({job.participant: why})
+                    message = JobResult({job.participant: why})
                 if message is None:
                     stepping(job)
                 else:
@@ -98,7 +104,7 @@ def run_locally(
 
 def run_on_slurm(
     jobs: list[Job], sbatch_args: str, stepping: Callable[[Job], None]
-) -> Iterator[tuple[Job, Result]]:
+) -> Iterator[tuple[Job, JobResult]]:
     """One job per patient, through nipype's plugin. The nodes must see the output folder."""
     if not which("sbatch"):
         raise InputError(
@@ -127,7 +133,7 @@ def run_on_slurm(
         refusal = str(error).strip().splitlines()[-1]
     paths = {job: folder / "patients" / name / "result.pickle" for name, job in nodes.items()}
     for job, path in paths.items():
-        lost = Result(
+        lost = JobResult(
             {
                 job.participant: (
                     f"Its SLURM job gave no result ({refusal}). See the logs in {folder}."

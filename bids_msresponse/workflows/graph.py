@@ -20,18 +20,22 @@ from nipype.interfaces.base import (
     traits,
 )
 
+from bids_msresponse.cohort.fingerprints import forget_changes
 from bids_msresponse.errors import SYSTEM_REMEDY, InputError
-from bids_msresponse.io.folders import fingerprints_name
-from bids_msresponse.io.store import ABSENT, Record, digest_of
-from bids_msresponse.workflows.plan import Job, code_digest
+from bids_msresponse.io.folders import fingerprints_name, patient_outputs
+from bids_msresponse.io.store import ABSENT, FileDigest, Record, digest_of
+from bids_msresponse.workflows.plan import Job
 from bids_msresponse.workflows.steps import examine_visit, measure_patient
 
 
 @dataclass(frozen=True)
-class Result:
+class JobResult:
+    """How a patient's job ended."""
+
     failures: dict[str, str] = field(default_factory=dict)
     """Why, by visit; or by patient, when the whole job broke down."""
     system_fault: bool = False
+    """Whether a file could not be written."""
 
 
 class _StepInputs(BaseInterfaceInputSpec):
@@ -59,6 +63,7 @@ class Step(SimpleInterface):
 
 
 def new_workflow(name: str, folder: Path) -> Workflow:
+    """An empty, silent workflow whose work and crash files stay in `folder`."""
     logging.getLogger("nipype").handlers = [logging.NullHandler()]
     logging.getLogger("nipype").propagate = False
     workflow = Workflow(name, base_dir=str(folder))
@@ -76,12 +81,12 @@ def on_end(tell: Callable[[str], None]) -> dict:
     return {"status_callback": lambda node, status: tell(node.name) if status == "end" else None}
 
 
-def _build(job: Job, digests: dict[str, list], work: Path, staged: Path) -> Workflow:
+def _build(job: Job, digests: dict[str, FileDigest], work: Path, staged: Path) -> Workflow:
     workflow, gather = new_workflow("patient", work), Node(Merge(len(job.visits)), "gather")
     for number, visit in enumerate(job.visits, 1):
-        inputs = [(path.name, digests[path.name][-1]) for path in visit.inputs]
+        inputs = [(path.name, digests[path.name].sha256) for path in visit.inputs]
         step = Step(
-            call=partial(examine_visit, visit, job.threads), key=digest_of(code_digest(), inputs)
+            call=partial(examine_visit, visit, job.threads), key=digest_of(job.recipe, inputs)
         )
         workflow.connect(
             Node(step, f"visit_{digest_of(visit.name)[:8]}"), "result", gather, f"in{number}"
@@ -91,7 +96,18 @@ def _build(job: Job, digests: dict[str, list], work: Path, staged: Path) -> Work
     return workflow
 
 
-def _process(job: Job, stepping: Callable[[], None]) -> Result:
+def _refuse_dropped(job: Job, digests: dict[str, FileDigest]) -> None:
+    """Raise `InputError` if a scan that was measured, or may have been, is now an empty link."""
+    unrecorded = not job.store.record().digests and job.was_measured()
+    for path in (path for visit in job.visits for path in visit.inputs):
+        if not path.exists() and (unrecorded or digests[path.name].sha256 != ABSENT):
+            raise InputError(
+                f"{path.name} was dropped, and is needed to measure the patient again. Fetch "
+                "it, as with `datalad get`. Earlier results are kept."
+            )
+
+
+def _process(job: Job, stepping: Callable[[], None]) -> JobResult:
     numba.set_num_threads(min(job.threads, numba.get_num_threads()))
     store = job.store
 
@@ -100,15 +116,10 @@ def _process(job: Job, stepping: Callable[[], None]) -> Result:
             stepping()
 
     with store.lock():
-        digests = job.digests()
-        if store.holds(key := job.key(digests)):
-            return Result(store.record().failures)
-        for path in (path for visit in job.visits for path in visit.inputs):
-            if not path.exists() and digests[path.name][-1] != ABSENT:
-                raise InputError(
-                    f"{path.name} was dropped, and is needed to measure the patient again. Fetch "
-                    "it, as with `datalad get`. Earlier results are kept."
-                )
+        if job.is_current():  # Another run did the work while this one waited.
+            return JobResult(store.record().failures)
+        digests, key = job.digests(), job.key()
+        _refuse_dropped(job, digests)
         # Runs with other output folders hold other locks, so they get other work folders.
         work = (
             job.work_dir / f"{job.participant}_{digest_of(str(job.out))[:8]}"
@@ -122,19 +133,35 @@ def _process(job: Job, stepping: Callable[[], None]) -> Result:
                 v.session or "": [p.relative_to(job.dataset).as_posix() for p in v.scans.values()]
                 for v in job.visits
             }
-            store.publish(
-                staged,
-                Record(key, [], digests, scans, failures, job.clinical_digest),
-                fingerprints_name(job.participant),
+            record = Record(
+                key,
+                digests=digests,
+                scans=scans,
+                failures=failures,
+                clinical=job.summary_digest,
+                table=job.table_digest(staged),
             )
+            earlier = patient_outputs(job.out, job.participant)
+            store.publish(staged, record, fingerprints_name(job.participant), earlier)
+        forget_changes(job.out, job.participant)
         shutil.rmtree(store.work, ignore_errors=True)
-    return Result(failures)
+    return JobResult(failures)
 
 
 def process_patient(
     job: Job, stepping: Callable[[], None] = lambda: None, verbose: bool = False
-) -> Result:
-    """Never raises: one patient's trouble must not stop the others."""
+) -> JobResult:
+    """Bring a patient's outputs up to date. Never raises: the other patients must go on.
+
+    Parameters
+    ----------
+    job
+        The patient's work.
+    stepping
+        Called after each visit, and after the joint fit.
+    verbose
+        Whether a failure is given with its traceback.
+    """
     try:
         return _process(job, stepping)
     except Exception as error:
@@ -143,5 +170,5 @@ def process_patient(
         cause = text if verbose else text.splitlines()[-1].strip()
         cause = re.sub(r"^(bids_msresponse\.errors\.\w+|OSError): ", "", cause)
         if isinstance(error, OSError) or "[Errno" in cause:
-            return Result({job.participant: f"{cause}. {SYSTEM_REMEDY}"}, system_fault=True)
-        return Result({job.participant: cause})
+            return JobResult({job.participant: f"{cause}. {SYSTEM_REMEDY}"}, system_fault=True)
+        return JobResult({job.participant: cause})

@@ -2,15 +2,16 @@
 
 import pandas as pd
 
+from bids_msresponse.cohort.fingerprints import note_removed
 from bids_msresponse.errors import EXIT_INCOMPLETE, EXIT_INPUT, EXIT_SYSTEM, InputError
 from bids_msresponse.io import validator
 from bids_msresponse.io.derivatives import remove_unused_atlases
 from bids_msresponse.io.folders import check_destination, describe
 from bids_msresponse.request import ParticipantRequest
 from bids_msresponse.settings import DEFAULT_ATLAS
-from bids_msresponse.workflows.console import say, showing_progress, warn
+from bids_msresponse.workflows.console import naming_ignored_columns, say, showing_progress, warn
 from bids_msresponse.workflows.executors import VISIT_SECONDS, run_locally, run_on_slurm, workers
-from bids_msresponse.workflows.graph import Result
+from bids_msresponse.workflows.graph import JobResult
 from bids_msresponse.workflows.plan import Job, Plan, make_plan
 from bids_msresponse.workflows.summary import refresh_summary
 
@@ -44,7 +45,7 @@ def _show(plan: Plan, request: ParticipantRequest) -> None:
         )
 
 
-def _run(jobs: list[Job], request: ParticipantRequest) -> list[Result]:
+def _run(jobs: list[Job], request: ParticipantRequest) -> list[JobResult]:
     results, done = [], 0
     on_slurm = request.executor == "slurm"
     steps = len(jobs) if on_slurm else sum(len(job.visits) + 1 for job in jobs)
@@ -68,37 +69,49 @@ def _run(jobs: list[Job], request: ParticipantRequest) -> list[Result]:
     return results
 
 
-def run_participant(request: ParticipantRequest) -> int:
-    check_destination(request.out, request.source)
-    if request.work_dir:
-        check_destination(request.work_dir, request.source, work=True)
-    plan = make_plan(request)
-    if plan.fatal:
-        raise InputError("\n".join(plan.fatal + plan.problems))
+def _report(plan: Plan, request: ParticipantRequest) -> None:
     if not request.skip_bids_validator:
         for remark in validator.remarks(request.source, [job.participant for job in plan.jobs]):
             warn(remark)
     if request.dry_run:
         _show(plan, request)
+    for visit in plan.skipped:
+        warn(f"not measured: {visit.name}: {visit.reason}")
+    for name in plan.removed:
+        warn(f"removed: {name} is no longer in the dataset. Its files stay, and are not analysed.")
     for problem in plan.problems:
         warn(f"problem: {problem}")
+
+
+def run_participant(request: ParticipantRequest) -> int:
+    """Bring the outputs of the request's patients up to date, and return the exit status."""
+    out = request.out
+    check_destination(out, request.source)
+    if request.work_dir:
+        check_destination(request.work_dir, request.source, work=True)
+    with naming_ignored_columns():
+        plan = make_plan(request)
+    if plan.fatal:
+        raise InputError("\n".join(plan.fatal + plan.problems))
+    _report(plan, request)
     if request.dry_run:
         return EXIT_INPUT if plan.problems else 0
 
     if plan.jobs:
         made_with = plan.jobs[0].provenance | {"output_space": request.processing.output_space}
-        describe(request.out, request.source, made_with)
+        describe(out, request.source, made_with)
+    for name in plan.removed:
+        note_removed(out, name)
     current = {job for job in plan.jobs if job.is_current()}
     for job in current:
         refresh_summary(job)
-    results = [Result(job.store.record().failures) for job in current]
+    results = [JobResult(job.store.record().failures) for job in current]
     say(f"{len(plan.jobs) - len(current)} patients to process, {len(current)} up to date.")
     if todo := [job for job in plan.jobs if job not in current]:
         results += _run(todo, request)
-        remove_unused_atlases(request.out, todo[0].atlas.name if todo[0].atlas else DEFAULT_ATLAS)
-    failures = plan.untimed | {name: why for r in results for name, why in r.failures.items()}
-    failures |= dict.fromkeys(plan.without_scans, "It has no T1w or FLAIR scan.")
-    for name, why in sorted(failures.items()):
+        remove_unused_atlases(out, todo[0].atlas.name if todo[0].atlas else DEFAULT_ATLAS)
+    failures = [*plan.failures.items(), *(f for result in results for f in result.failures.items())]
+    for name, why in sorted(failures):
         warn(f"failed: {name}: {why}")
     if any(result.system_fault for result in results):
         return EXIT_SYSTEM

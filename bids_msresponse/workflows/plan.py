@@ -1,27 +1,31 @@
-"""Turning the participant level's arguments into one job per patient, with every problem found."""
+"""Turning the participant level's request into one job per patient, with every problem found."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from nilearn.datasets import MNI152_FILE_PATH
 
-from bids_msresponse import __version__
+from bids_msresponse.cohort.fingerprints import measured_patients, read_fingerprints
 from bids_msresponse.errors import InputError, noting
 from bids_msresponse.io import atlases
-from bids_msresponse.io.dataset import VisitFiles, find_visits
-from bids_msresponse.io.folders import fingerprints_name
+from bids_msresponse.io.dataset import SkippedVisit, VisitFiles, find_visits, skipped_visits
+from bids_msresponse.io.folders import fingerprints_name, is_synthetic
 from bids_msresponse.io.images import read_grid
 from bids_msresponse.io.names import list_participants, select_labels
 from bids_msresponse.io.spaces import AtlasFiles, template_files
-from bids_msresponse.io.store import Store, digest_of, file_digest
+from bids_msresponse.io.store import FileDigest, Store, digest_of, file_digest, files_under
 from bids_msresponse.io.tractograms import read_tractogram
 from bids_msresponse.request import ParticipantRequest
 from bids_msresponse.settings import DEFAULT_ATLAS, DEFAULT_SPACE, FORMAT_VERSION, Processing
 from bids_msresponse.workflows.timing import read_timing
 
-UNREADABLE = "Its timing and covariates cannot be read: see the problems above."
+PACKAGE = Path(__file__).parents[1]
+NOT_FOR_PATIENTS = ("stats", "simulate", "__pycache__")
+"""The only folders of the package that cannot shape a patient's outputs."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,71 +38,126 @@ class Job:
     settings: Processing
     atlas: AtlasFiles | None
     provenance: dict[str, str]
+    """The cohort table's columns that say how the measures were made."""
+    recipe: str
+    """A digest of the code, the settings and the files that all patients share."""
+    synthetic: bool
     visits: list[VisitFiles]
     """In the order of time where `dated`, else of their labels."""
     dated: bool
     clinical: pd.DataFrame
     """A row for each of `visits`."""
     threads: int = 1
+    hashed: dict[str, FileDigest] = field(default_factory=dict)
+    """The inputs' digests that this run has found, so that it reads no scan twice for them."""
 
     @property
     def participant(self) -> str:
+        """The patient's label, with its prefix."""
         return self.visits[0].participant
 
     @property
     def store(self) -> Store:
+        """The patient's share of the output folder."""
         return Store(self.out, self.participant)
 
-    def digests(self) -> dict[str, list]:
-        known = self.store.record().digests
-        paths = (path for visit in self.visits for path in visit.inputs)
-        return {path.name: file_digest(path, known.get(path.name)) for path in paths}
+    @property
+    def summary_files(self) -> tuple[str, str, str]:
+        """The page, the table's dictionary and the table, which can be remade without the scans."""
+        table = fingerprints_name(self.participant)
+        return f"{self.participant}.html", table.removesuffix("tsv") + "json", table
 
     @property
-    def clinical_digest(self) -> str:
-        return digest_of(self.clinical.dropna(axis=1, how="all").to_csv())
+    def summary_digest(self) -> str:
+        """Changes whenever `summary_files` would, the measures apart."""
+        return digest_of(self.clinical.dropna(axis=1, how="all").to_csv(), self.synthetic)
 
-    def is_current(self) -> bool:
-        return bool(self.store.record().key) and self.store.holds(self.key(self.digests()))
+    def table_digest(self, root: Path | None = None) -> str:
+        """The SHA-256 of the patient's table, in the output folder or under `root`."""
+        return file_digest((root or self.out) / fingerprints_name(self.participant)).sha256
 
-    def key(self, digests: dict[str, list]) -> str:
+    def digests(self) -> dict[str, FileDigest]:
+        """Each input's digest by its name, in the order of the visits."""
+        known = self.store.record().digests | self.hashed
+        for path in (path for visit in self.visits for path in visit.inputs):
+            self.hashed[path.name] = file_digest(path, known.get(path.name))
+        return dict(self.hashed)
+
+    def key(self) -> str:
         """Changes whenever this patient's images and measures would."""
         # Their order is that of the visits, on which new lesions depend.
-        contents = {name: digest[-1] for name, digest in digests.items()}
-        return digest_of(code_digest(), self.provenance, self.settings.output_space, contents)
+        return digest_of(self.recipe, {name: d.sha256 for name, d in self.digests().items()})
+
+    def is_current(self) -> bool:
+        """Whether the images and measures are whole and up to date."""
+        return bool(self.store.record().key) and self.store.holds(self.key(), self.summary_files)
+
+    def was_measured(self) -> bool:
+        """Whether the output folder has this very patient: one of these scans, if it can tell."""
+        if not (self.out / fingerprints_name(self.participant)).exists():
+            return False
+        earlier = {digest.sha256 for digest in self.store.record().digests.values()}
+        return not earlier or any(digest.sha256 in earlier for digest in self.digests().values())
 
 
 @dataclass
 class Plan:
+    """What a participant run will do, and what stands in its way."""
+
     jobs: list[Job] = field(default_factory=list)
     fatal: list[str] = field(default_factory=list)
     """Nothing can run until these are fixed."""
     problems: list[str] = field(default_factory=list)
     """These cost a visit, a patient or the timing; the rest can run."""
-    without_scans: list[str] = field(default_factory=list)
-    untimed: dict[str, str] = field(default_factory=dict)
-    """What becomes of each patient whose timing cannot be read."""
+    failures: dict[str, str] = field(default_factory=dict)
+    """Why, for each patient who is known to fail already."""
+    skipped: list[SkippedVisit] = field(default_factory=list)
+    """The visits that have no scan to measure."""
+    removed: list[str] = field(default_factory=list)
+    """The patients who have outputs, and whom the dataset no longer has."""
+
+
+def _content(paths: Iterable[Path]) -> list[str]:
+    return [file_digest(path).sha256 for path in paths]
 
 
 @cache
 def code_digest() -> str:
-    """Of the version, and of the code and resources that make the measures."""
-    package = Path(__file__).parents[1]
-    paths = sorted([*package.glob("imaging/*.py"), *package.glob("resources/*.*")])
-    return digest_of(__version__, [file_digest(path)[-1] for path in paths])
+    """A digest of every file of the package that can shape a patient's outputs."""
+    names = (n for n in files_under(PACKAGE) if not set(Path(n).parts) & set(NOT_FOR_PATIENTS))
+    return digest_of(_content(PACKAGE / name for name in names if Path(name).name[0] != "."))
+
+
+@cache
+def networks_digest() -> str:
+    """The `networks` column: a short digest of the networks' weights."""
+    return digest_of(*_content(sorted(PACKAGE.glob("resources/*.onnx"))))[:8]
 
 
 def _provenance(settings: Processing, atlas: AtlasFiles | None) -> dict[str, str]:
     """What must agree for tables to be pooled. A user's files are named by their content."""
 
     def tag(paths: list[Path]) -> str:
-        return "-" + digest_of(sorted(file_digest(path)[-1] for path in paths))[:8] if paths else ""
+        return "-" + digest_of(sorted(_content(paths)))[:8] if paths else ""
 
     return {
         "format_version": str(FORMAT_VERSION),
         "atlas": atlas.title + tag([atlas.image, atlas.table]) if atlas else DEFAULT_ATLAS,
         "disconnection": settings.disconnection + tag(list(settings.tractogram)),
+        "networks": networks_digest(),
     }
+
+
+def _other_spaces(settings: Processing, atlas: AtlasFiles | None) -> list[str]:
+    return sorted(
+        {settings.output_space, atlas.space if atlas else DEFAULT_SPACE} - {DEFAULT_SPACE}
+    )
+
+
+def _recipe(settings: Processing, atlas: AtlasFiles | None, provenance: dict[str, str]) -> str:
+    others = (path for space in _other_spaces(settings, atlas) for path in template_files(space))
+    templates = _content([Path(MNI152_FILE_PATH), *others])
+    return digest_of(code_digest(), provenance, settings.output_space, templates)
 
 
 def _wanted_visits(request: ParticipantRequest) -> dict[str, list[VisitFiles]]:
@@ -113,9 +172,14 @@ def _wanted_visits(request: ParticipantRequest) -> dict[str, list[VisitFiles]]:
         return found
     sessions = {v.session: None for visits in found.values() for v in visits if v.session}
     asked = select_labels(request.session_label, sessions, "ses", request.source)
-    # Visits are fitted together, so those that were processed before are fitted again.
+
+    def wanted(name: str) -> set[str]:
+        """Visits are fitted together, so those that were processed before are fitted again."""
+        before = Store(request.out, name).record().scans
+        return {*asked, *(before or (path.name for path in (request.out / name).glob("ses-*")))}
+
     return {
-        name: [v for v in visits if v.session in (*asked, *Store(request.out, name).record().scans)]
+        name: [v for v in visits if v.session in wanted(name)]
         for name, visits in found.items()
         if any(v.session in asked for v in visits)
     }
@@ -128,7 +192,7 @@ def _check_resources(
     atlas = None
     with noting(fatal):
         atlas = atlases.atlas_files(settings.atlas)
-    for space in {settings.output_space, atlas.space if atlas else DEFAULT_SPACE} - {DEFAULT_SPACE}:
+    for space in _other_spaces(settings, atlas):
         with noting(fatal):
             template_files(space)
     for path in settings.tractogram:
@@ -139,43 +203,80 @@ def _check_resources(
     return atlas
 
 
+def _would_lose_timing(job: Job) -> bool:
+    """Whether the patient's table has times, and the dataset now gives none."""
+    if job.clinical["years_from_treatment"].notna().any():
+        return False
+    if job.store.record().clinical == job.summary_digest:
+        return False
+    try:
+        table = read_fingerprints(job.out, [job.participant])
+    except (InputError, FileNotFoundError, NotADirectoryError):
+        return False
+    return bool(table["years_from_treatment"].notna().any())
+
+
+def _admit(job: Job, readable: bool, plan: Plan) -> None:
+    """Add a job to the plan, unless it would replace a table with one that has lost its timing."""
+    name, table = job.participant, job.out / fingerprints_name(job.participant)
+    if not readable:
+        outcome = (
+            "Its earlier results are kept" if table.exists() else "It is measured without them"
+        )
+        plan.failures[name] = f"Its timing and covariates cannot be read: see above. {outcome}."
+        if table.exists():
+            return
+    elif _would_lose_timing(job):
+        plan.problems.append(
+            f"participants.tsv and {name}_sessions.tsv no longer give {name} any time from "
+            f"treatment. Check their headers and cells; if that is meant, delete {table}."
+        )
+        plan.failures[name] = "It has lost its timing: see above. Its earlier results are kept."
+        return
+    plan.jobs.append(job)
+
+
+def _removed(request: ParticipantRequest, jobs: list[Job]) -> list[str]:
+    """The measured patients whom the dataset lacks, if it is the whole of the folder's dataset.
+
+    A job for some labels may see only their part of it, and a wrong mount shares no scan with it.
+    """
+    if request.participant_label:
+        return []
+    lacking = set(measured_patients(request.out)).difference(list_participants(request.source))
+    return sorted(lacking) if lacking and any(job.was_measured() for job in jobs) else []
+
+
 def make_plan(request: ParticipantRequest) -> Plan:
-    plan = Plan()
-    settings = request.processing
+    """Find the request's visits, timing and problems. Reads headers only, and writes nothing."""
+    plan, settings, dataset = Plan(), request.processing, request.source
     atlas = _check_resources(request, settings, plan.fatal)
     found: dict[str, list[VisitFiles]] = {}
     with noting(plan.fatal):
         found = _wanted_visits(request)
-
     visits = [visit for own in found.values() for visit in own]
-    plan.without_scans = [name for name, own in found.items() if not own]
-    plan.problems += [f"{name} has no T1w or FLAIR scan." for name in plan.without_scans]
+    for name, own in found.items():
+        plan.skipped += skipped_visits(dataset, name, None if request.session_label else own)
+        if not own:
+            plan.failures[name] = "It has no T1w or FLAIR scan."
+            plan.problems.append(f"{name} has no T1w or FLAIR scan.")
     if found and not visits:
-        plan.fatal.append(
-            f"{request.source} has no T1w or FLAIR scan for these patients and filters."
-        )
+        plan.fatal.append(f"{dataset} has no T1w or FLAIR scan for these patients and filters.")
     for path in (path for visit in visits for path in visit.inputs):
         with noting(plan.problems):
             read_grid(path)
-    timing = read_timing(request.source, visits)
+    timing = read_timing(dataset, visits)
     plan.problems += timing.problems
-    shared = (
-        request.source,
-        request.out,
-        request.work_dir,
-        settings,
-        atlas,
-        _provenance(settings, atlas),
-    )
+    if plan.fatal:
+        return plan
+
+    provenance = _provenance(settings, atlas)
+    recipe, synthetic = _recipe(settings, atlas, provenance), is_synthetic(dataset)
+    shared = dataset, request.out, request.work_dir, settings, atlas, provenance, recipe, synthetic
     for _, rows in timing.rows.groupby(np.array([v.participant for v in visits]), sort=False):
         rows = rows.sort_values("clock", kind="stable")
         own, dated = [visits[k] for k in rows.index], bool(rows["clock"].notna().all())
         job = Job(*shared, own, dated, rows.drop(columns="clock").reset_index(drop=True))
-        if job.participant not in timing.unreadable:
-            plan.jobs.append(job)
-        elif (request.out / fingerprints_name(job.participant)).exists():
-            plan.untimed[job.participant] = f"{UNREADABLE} Its earlier results are kept."
-        else:
-            plan.untimed[job.participant] = f"{UNREADABLE} It is measured without them."
-            plan.jobs.append(job)
+        _admit(job, job.participant not in timing.unreadable, plan)
+    plan.removed = _removed(request, plan.jobs)
     return plan

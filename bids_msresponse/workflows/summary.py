@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pandas as pd
 
-from bids_msresponse.cohort import reading, schema
+from bids_msresponse.cohort import schema
+from bids_msresponse.cohort.fingerprints import DECIMALS, forget_changes
 from bids_msresponse.io.files import write_json, write_text
-from bids_msresponse.io.folders import fingerprints_name, is_synthetic
 from bids_msresponse.io.tables import write_table
 from bids_msresponse.reports.participant import VisitView, participant_page
 from bids_msresponse.settings import PRIVATE
@@ -22,29 +22,52 @@ def _findings(job: Job, root: Path) -> Path:
 def _write(job: Job, root: Path) -> None:
     rows, views = json.loads(_findings(job, root).read_bytes())
     table = pd.DataFrame(rows).join(job.clinical.dropna(axis=1, how="all"))
+    if job.synthetic:
+        table["synthetic"] = "yes"
     columns = schema.in_schema_order(table.columns.union(["years_from_treatment"], sort=False))
     table = table.reindex(columns=columns).drop(columns="acq_time", errors="ignore")
-    table = table.astype(dict.fromkeys(filter(reading.is_number, table.columns), float)).round(6)
-    visits = [VisitView(**view) for view in views]
-    page = participant_page(job.participant, visits, table, is_synthetic(job.dataset))
-    path = root / fingerprints_name(job.participant)
-    write_text(page, root / f"{job.participant}.html")
-    write_json(schema.dictionary(table.columns), path.with_suffix(".json"))
-    write_table(table, path)
+    known = filter(None, map(schema.column, table.columns))
+    table = table.astype({c.name: float for c in known if c.type == schema.Type.NUMBER})
+    table, visits = table.round(DECIMALS), [VisitView(**view) for view in views]
+    page, dictionary, fingerprints = (root / name for name in job.summary_files)
+    write_text(participant_page(job.participant, visits, table, job.synthetic), page)
+    write_json(schema.dictionary(table.columns), dictionary)
+    write_table(table, fingerprints)
 
 
 def write_summary(job: Job, staged: Path, rows: list[dict], views: list[VisitView]) -> None:
-    """`rows` and `views` are kept, so that a corrected date needs no scan processed again."""
+    """Write a patient's table, its dictionary and their page under `staged`.
+
+    Parameters
+    ----------
+    rows, views
+        For each of the job's visits, its measures and what the page shows of it. They are kept, so
+        that a corrected date needs no scan processed again.
+    """
     write_json([rows, list(map(asdict, views))], _findings(job, staged))
     _write(job, staged)
 
 
 def refresh_summary(job: Job) -> None:
-    """For a patient whose measures are up to date. Files that were only touched are noted too."""
+    """For a patient whose measures are up to date: rewrite the table and the page if they are not.
+
+    Scans that were only touched are noted, so that no later run reads them again.
+    """
     store = job.store
     with store.lock():
         old = store.record()
-        new = replace(old, clinical=job.clinical_digest, digests=job.digests())
-        if new != old and store.holds(job.key(new.digests)):
+        if not job.is_current():  # Another run has replaced them meanwhile.
+            return
+        whole = store.holds(old.key) and old.table == job.table_digest()
+        if not whole or old.clinical != job.summary_digest:
             _write(job, job.out)
+        new = replace(
+            old,
+            clinical=job.summary_digest,
+            digests=job.digests(),
+            sizes=store.sizes(old.files),
+            table=job.table_digest(),
+        )
+        if new != old:
             store.save(new)
+        forget_changes(job.out, job.participant)

@@ -5,6 +5,7 @@ the plan to the records, is the product's own.
 """
 
 import hashlib
+import shutil
 from contextlib import contextmanager
 from unittest import mock
 
@@ -15,7 +16,7 @@ from bids_msresponse.io.files import write_json
 from bids_msresponse.reports.participant import VisitView
 from bids_msresponse.workflows import graph, participant
 from bids_msresponse.workflows.summary import write_summary
-from tests.helpers import call
+from tests.helpers import BRIEF, call, read
 
 DATES = {"ses-1": "2014-06-15", "ses-2": "2015-06-15", "ses-3": "2016-06-15"}
 
@@ -85,3 +86,20 @@ def measure(scans, out, *flags):
 def edit(path, old, new):
     assert old in path.read_text()
     path.write_text(path.read_text().replace(old, new))
+
+
+def analysed(source, out, *flags):
+    """Run the group level, and give the cohort table that it wrote."""
+    result = call(source, out, "group", *BRIEF, *flags)
+    assert result.returncode == 0, result.stderr
+    return read(out / "group/cohort.tsv")
+
+
+def visits(table):
+    """How many visits each patient has, by the end of their label."""
+    return table.participant_id.str[-2:].value_counts().to_dict()
+
+
+def copy_visible(folder, target):
+    """As `cp -r folder/* target`."""
+    return shutil.copytree(folder, target, ignore=shutil.ignore_patterns(".*"))

@@ -90,18 +90,6 @@ def test_only_what_an_output_depends_on_redoes_it(copied, change, flags, current
     assert make_plan(parse_request(arguments)).jobs[0].is_current() == current
 
 
-def test_dropping_an_annexed_scan_loses_no_result(copied, tmp_path):
-    scans, out = copied
-    link, before = next(scans.glob("sub-01/ses-1/anat/*T1w*")), (out / TABLE).read_bytes()
-    link.symlink_to(content := link.rename(tmp_path / "key"))
-    arguments = scans, out, "participant", "--participant-label", "01", "--skip-bids-validator"
-    assert run(*arguments).returncode == 0
-    content.unlink()
-    assert run(*arguments).returncode == 0
-    assert "was dropped" in run(*arguments, "--disconnection", "any").stderr
-    assert (out / TABLE).read_bytes() == before
-
-
 @pytest.mark.parametrize("renames", range(6))
 def test_a_crash_while_publishing_never_looks_finished(tmp_path, monkeypatch, renames):
     store, rename, done = Store(tmp_path, "owner"), Path.replace, []

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from tests.browser import SOUND, in_browser, needs_browser
-from tests.helpers import cohort, read, run, summary
+from tests.helpers import call, cohort, read, summary
 
 QUICK = ("--splits", 10, "--flips", 9, "--alpha", 0.05)
 MARKUP = "<img src=x onerror=document.write(6*7+'pwned')>$\\frac$"
@@ -24,7 +24,7 @@ def pooled(tmp_path_factory):
             folder / site / "cohort.csv", index=False
         )
     (folder / "exclude.tsv").write_text(
-        f"participant_id\tsession_id\tsite\treason\n00001\t01\tnorth\t{MARKUP}\n"
+        "participant_id\tsession_id\tsite\treason\n00001\t01\tnorth\t<b>blurred\n"
     )
     sources = (
         folder / "north/cohort.csv",
@@ -33,7 +33,7 @@ def pooled(tmp_path_factory):
         "--pool",
         folder / "south/cohort.csv",
     )
-    result = run(*sources, "--exclude", folder / "exclude.tsv", *QUICK)
+    result = call(*sources, "--exclude", folder / "exclude.tsv", *QUICK)
     assert (result.returncode, result.stderr.count("Warning")) == (0, 0), result.stderr
     return folder
 
@@ -42,20 +42,22 @@ def test_the_same_label_at_two_sites_is_two_people(pooled):
     found = summary(pooled / "out")
     assert (found["patients"], found["verdict"], len(found["models"])) == (80, "effect", 24)
     assert read(pooled / "out/group/left_out.tsv").values.tolist() == [
-        ["north", "sub-00001", "ses-01", f"excluded by exclude.tsv ({MARKUP})", "excluded"]
+        ["north", "sub-00001", "ses-01", "excluded: <b>blurred", "excluded"]
     ]
     assert read(pooled / "out/group/trial.tsv")[["power", "odds_ratio"]].notna().all(axis=None)
 
 
 def test_the_analysed_table_gives_the_same_verdict_again(pooled, tmp_path):
-    assert run(pooled / "out", tmp_path, "group", "--primary-only", *QUICK).returncode == 0
+    assert call(pooled / "out", tmp_path, "group", "--primary-only", *QUICK).returncode == 0
     assert summary(tmp_path)["primary"] == summary(pooled / "out")["primary"]
 
 
 def test_tables_from_sites_that_gave_no_name_pool_as_two_sites(tmp_path):
     for seed in (0, 1):
         cohort(seed, regions=2).to_csv(tmp_path / "table.csv", index=False)
-        run(tmp_path / "table.csv", tmp_path / f"hospital{seed}", "group", "--primary-only", *QUICK)
+        call(
+            tmp_path / "table.csv", tmp_path / f"hospital{seed}", "group", "--primary-only", *QUICK
+        )
     sources = (
         tmp_path / "hospital0",
         tmp_path / "out",
@@ -63,7 +65,7 @@ def test_tables_from_sites_that_gave_no_name_pool_as_two_sites(tmp_path):
         "--pool",
         tmp_path / "hospital1/group/cohort.tsv",
     )
-    run(*sources, "--primary-only", *QUICK)
+    call(*sources, "--primary-only", *QUICK)
     assert read(tmp_path / "out/group/sites.tsv")[["site", "patients"]].values.tolist() == [
         ["hospital0", 40],
         ["hospital1", 40],
@@ -72,7 +74,7 @@ def test_tables_from_sites_that_gave_no_name_pool_as_two_sites(tmp_path):
 
 def test_one_new_patient_is_scored(pooled, tmp_path):
     cohort(9, patients=1, regions=4).to_csv(tmp_path / "new.csv", index=False)
-    result = run(
+    result = call(
         tmp_path / "new.csv", tmp_path / "out", "group", "--model", pooled / "out/group/model.json"
     )
     assert result.returncode == 0, result.stderr
@@ -83,11 +85,11 @@ def test_one_new_patient_is_scored(pooled, tmp_path):
 def test_another_protocol_replaces_the_earlier_ones_files(pooled, tmp_path):
     out, table = shutil.copytree(pooled / "out", tmp_path / "out"), pooled / "north/cohort.csv"
     (out / "group/mine.txt").touch()
-    assert run(table, out, "group", "--protocol", "paper", *QUICK).returncode == 0
+    assert call(table, out, "group", "--protocol", "paper", *QUICK).returncode == 0
     assert len(list(out.glob("group/paper/table*.tsv"))) == 6
     assert len(list(out.glob("group/paper/figure*.tsv"))) == 5
     assert not (out / "group/sites.tsv").exists()
-    assert run(table, out, "group", "--primary-only", *QUICK).returncode == 0
+    assert call(table, out, "group", "--primary-only", *QUICK).returncode == 0
     assert {"paper", "figures", "mine.txt"} & {path.name for path in (out / "group").iterdir()} == {
         "mine.txt"
     }
@@ -107,7 +109,7 @@ def test_in_a_browser_the_page_loads_sorts_and_prints_and_markup_stays_text(pool
       document.title = [{SOUND}, before, sorted()];"""
     shown = in_browser(page, probe, tmp_path)
     assert "<title>true,false,true</title>" in shown
-    assert "42pwned" not in shown and "&lt;img src=x" in shown
+    assert "42pwned" not in shown and "&lt;img src=x" in shown and "&lt;b&gt;blurred" in shown
 
 
 @pytest.mark.parametrize(
@@ -119,7 +121,7 @@ def test_in_a_browser_the_page_loads_sorts_and_prints_and_markup_stays_text(pool
     ],
 )
 def test_bad_usage_and_bad_input_have_their_own_status(pooled, tmp_path, flags, status, message):
-    result = run(pooled / "north/cohort.csv", tmp_path, "group", *flags)
+    result = call(pooled / "north/cohort.csv", tmp_path, "group", *flags)
     assert result.returncode == status
     assert message in result.stderr and "Traceback" not in result.stderr
 

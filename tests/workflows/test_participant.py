@@ -123,10 +123,7 @@ def test_group_reads_timing_afresh_and_names_who_is_missing(copied):
 def test_group_leaves_out_a_visit_whose_scan_changed_after_processing(copied):
     scans, out = copied
     shutil.copy(scans / f"{FIRST}_FLAIR.nii.gz", scans / f"{SECOND}_FLAIR.nii.gz")
-    assert (
-        "sub-01 ses-2: quality: its scans changed"
-        in run(scans, out, "group", "--primary-only").stderr
-    )
+    assert "sub-01 ses-2: its scans changed" in run(scans, out, "group", "--primary-only").stderr
     assert summary(out)["visits"] == 1
 
 

@@ -17,7 +17,9 @@ def times(out, name):
         (SESSIONS, "session_id", "sesion_id"),
         (SESSIONS, "ses-1\t", "ses-1\t\t\t"),
         ("sub-02/ses-1/anat/sub-02_ses-1_T1w.json", "}", ""),
+        (SESSIONS, "acq_time", "acq_tme"),
         ("participants.tsv", "participant_id", "participnt"),
+        ("participants.tsv", "treatment_start", "began"),
         ("participants.tsv", "02\t2015-06-15", "02\tsummer"),
     ],
 )
