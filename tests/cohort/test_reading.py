@@ -6,6 +6,8 @@ import pandas as pd
 import pytest
 
 from bids_msresponse import api
+from bids_msresponse.cohort import schema
+from bids_msresponse.cohort.headers import IgnoredColumns
 from bids_msresponse.errors import InputError
 from bids_msresponse.io import tables
 from tests.helpers import cohort
@@ -116,16 +118,68 @@ def test_makers_fields_and_sexes_get_one_spelling():
     assert spelt.drop_duplicates().values.tolist() == [["Siemens", 3.0, "M", 89.0]]
 
 
+def test_a_thousands_point_among_decimal_commas(tmp_path):
+    text = (
+        "participant_id;years_from_treatment;days_since_steroids;brain_ml\n"
+        "01;-1,5;1.400;1.200,5\n01;0,5;120;1198,2\n"
+    )
+    table = read(tmp_path, text.encode(), "cohort.csv")
+    assert table.iloc[0][["days_since_steroids", "brain_ml"]].tolist() == [1400, 1200.5]
+    with pytest.raises(InputError, match="line 2: days_since_steroids is '1.400'"):
+        read(tmp_path, text.replace("0,5;120", "0.5;120").encode(), "cohort.csv")
+
+
+@pytest.mark.parametrize("site", ["割膀澜膘" * 3, "Łódź", "Ã", "Αθήνα"])
+def test_valid_utf8_is_utf8(tmp_path, site):
+    text = f"participant_id\tsite\tyears_from_treatment\tbrain_ml\n01\t{site}\t\u22122.08\t1200\n"
+    table = read(tmp_path, text.encode())
+    assert (table.site[0], table.years_from_treatment[0]) == (site, -2.08)
+
+
+@pytest.mark.parametrize("name", ["cohort.xls", "cohort.ods", "cohort.sav"])
+def test_a_format_that_cannot_be_read_is_named(tmp_path, name):
+    with pytest.raises(InputError, match=rf"binary format \({name[6:]}\).* Save it as .xlsx"):
+        read(tmp_path, b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1" + bytes(500), name)
+
+
+VISITS = cohort(patients=4, regions=1, two_arm=True).round(3)
+NORTH = VISITS.participant_id < "sub-00003"
+PATIENTS = VISITS.drop_duplicates("participant_id")
+
+
+def workbook(folder, **sheets):
+    with pd.ExcelWriter(folder / "book.xlsx") as book:
+        for name, sheet in sheets.items():
+            sheet.to_excel(book, sheet_name=name, index=False)
+    return api.read_cohort(folder / "book.xlsx")
+
+
+def test_every_sheet_of_visits_is_read(tmp_path):
+    table = VISITS.assign(site=np.where(NORTH, "North", "South"))
+    with pytest.warns(IgnoredColumns, match="sheet Patients"):
+        found = workbook(
+            tmp_path, Patients=PATIENTS[["participant_id", "age"]], A=table[NORTH], B=table[~NORTH]
+        )
+    pd.testing.assert_frame_equal(found, api.pool({"": table}))
+
+
 @pytest.mark.parametrize(
-    ("change", "message"),
+    "sheets",
     [
-        (lambda t: t, "sub-00001 ses-01 of b is also in a"),
-        (lambda t: t.assign(participant_id="x" + t.participant_id), "also in a"),
-        (lambda t: cohort(1).assign(atlas="other"), "cannot be pooled"),
-        (lambda t: cohort(1).drop(columns="vol_region01_L"), "vol_region01_L"),
-        (lambda t: cohort(1).assign(format_version=2), "newer format"),
+        {arm: rows.drop(columns="arm") for arm, rows in VISITS.groupby("arm")},
+        {"Volumes": VISITS.drop(columns="lesion_ml"), "Lesions": VISITS.filter(regex="_id|lesion")},
+        {"Patients": PATIENTS[["participant_id", "arm"]], "Visits": VISITS.drop(columns="arm")},
     ],
+    ids="-".join,
 )
-def test_pooling_refuses_repeats_and_unlike_tables(change, message):
-    with pytest.raises(InputError, match=message):
-        api.pool({"a": cohort(), "b": change(cohort())})
+def test_sheets_that_cannot_just_be_stacked_are_refused_by_name(tmp_path, sheets):
+    with pytest.raises(InputError, match=".*".join(f"sheet {name}" for name in sheets)):
+        workbook(tmp_path, **sheets)
+
+
+def test_the_protocols_columns_survive_being_written_and_read(tmp_path):
+    said = {c.name: next(iter(c.vocabulary), 3.0 if c.range else "x 1") for c in schema.SCANNER}
+    table = api.pool({"a": VISITS.assign(**said, synthetic=True)})
+    tables.write_table(table, tmp_path / "cohort.tsv")
+    found = api.read_cohort(tmp_path / "cohort.tsv").iloc[0]
+    assert found[[*said, "synthetic"]].tolist() == [*said.values(), "yes"]

@@ -1,0 +1,63 @@
+import numpy as np
+import pytest
+
+from bids_msresponse.cohort.measures import Kind, benefit_sign, kind_of, linearised
+from bids_msresponse.cohort.reading import as_cohort
+from bids_msresponse.io.tables import column_name
+from tests.cohort.tables import small
+
+
+@pytest.mark.parametrize(
+    ("header", "kind", "sign"),
+    [
+        ("brain_ml", Kind.TISSUE, 1),
+        ("vol_thalamus_L", Kind.TISSUE, 1),
+        ("vol_Left-Thalamus-Proper", Kind.TISSUE, 1),
+        ("vol_lh_superiorfrontal_volume", Kind.TISSUE, 1),
+        ("vol_Right-VentralDC", Kind.TISSUE, 1),
+        ("vol_ventromedial_prefrontal", Kind.TISSUE, 1),
+        ("vol_region01_L", Kind.TISSUE, 1),
+        ("vol_third_ventricle", Kind.FLUID, -1),
+        ("vol_inferior_lateral_ventricle_R", Kind.FLUID, -1),
+        ("vol_Left-Inf-Lat-Vent", Kind.FLUID, -1),
+        ("vol_CSF", Kind.FLUID, -1),
+        ("vol_WM-hypointensities", Kind.LESION, -1),
+        ("lesion_count", Kind.LESION, -1),
+        ("disc_thalamus_L", Kind.DISCONNECTION, -1),
+        ("vol_Left-choroid-plexus", Kind.UNKNOWN, 0),
+        ("vol_periventricular_wm", Kind.UNKNOWN, 0),
+        ("vol_T1_black_holes", Kind.UNKNOWN, 0),
+    ],
+)
+def test_each_measure_has_its_kind(header, kind, sign):
+    assert (kind_of(column_name(header)), benefit_sign(column_name(header))) == (kind, sign)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_an_undeclared_volume_that_grows_is_not_claimed_as_tissue(seed):
+    table = small(seed, patients=40, upgrades=0.5)
+    table = table.assign(vol_x_L=table.lesion_ml, vol_x_R=table.lesion_ml, new_lesion_count=1)
+    table["vol_caudate"] = table.lesion_ml
+    measures = linearised(as_cohort(table, "table")).merged()
+    benefit = dict(zip(measures.names, measures.benefit, strict=True))
+    assert benefit == {"brain_ml": 1, "lesion_ml": -1, "lesion_count": -1, "vol_x": 0} | {
+        "vol_caudate": 1,
+        **{f"{kind}_region0{k}": sign for kind, sign in (("vol", 1), ("disc", -1)) for k in (1, 2)},
+    }
+
+
+def test_an_upgrade_that_enlarges_volumes_is_no_growth():
+    table = small(patients=60, decline=0)
+    late = table.years_from_treatment > 0
+    table = table.assign(scanner=np.where(late, "new", "old"))
+    table["vol_region01_L"] *= 1 + 0.05 * late
+    assert not linearised(as_cohort(table, "table")).growing
+
+
+def test_volumes_are_logarithms_of_their_share_of_the_skull():
+    table = small().assign(lesion_ml=0.0)
+    measures = linearised(as_cohort(table, "table"))
+    found = dict(zip(measures.names, measures.values.T, strict=True))
+    np.testing.assert_allclose(found["brain_ml"], np.log(table.brain_ml / table.icv_ml))
+    np.testing.assert_allclose(found["lesion_ml"], np.log(0.1 / table.icv_ml))
+    np.testing.assert_array_equal(found["disc_region01_L"], table.disc_region01_L)
