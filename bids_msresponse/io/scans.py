@@ -15,6 +15,7 @@ from bids_msresponse.io.names import entities, scan_kind
 PART_SEPARATOR, UNSTATED_PART = " / ", "?"
 """A sequence or a software version is written in parts, of which a sidecar may lack some."""
 
+# These match the output of `_words`, in English and the commonest other European spellings.
 _AGENT = (
     r"(contrast\w*|gad(?!get)\w*|gd|km|kontrast\w*|mdc|cm|ce|agent|inj\w*|iv|enhanced|"
     r"dotarem|clariscan|prohance|multihance|magnevist|omniscan)"
@@ -31,6 +32,7 @@ ENHANCED = re.compile(
 BOTH = re.compile(r"\b(w|with) (and |& )?(wo|w o|without)\b|\bwwo\b")
 """How an examination with scans before and after the injection is named."""
 NO_AGENT = re.compile(r"(no?|non|none|false|off|0|nein|keine?s?)")
+"""What stands in place of an agent's name."""
 
 UNCORRECTED = re.compile(r"\b(nd|uncorr\w*|no ?(gdc|dis|dist ?corr\w*|grad ?warp))\b")
 CORRECTED = re.compile(r"\b(gdc|dist ?corr\w*|grad ?(un)?warp\w*|unwarp\w*|rec corrected)\b")
@@ -108,7 +110,7 @@ class Scan:
     def label(self, *keys: str) -> str | None:
         """`text`, fit to be shared: a long number, such as a serial, becomes its pseudonym.
 
-        Underscores become spaces, since dcm2niix wrote the one for the other until 2020.
+        Underscores become spaces, since older versions of dcm2niix wrote the one for the other.
         """
         text = re.sub(r"\d{5,}", lambda number: f"#{pseudonym(number[0])}", self.text(*keys) or "")
         return " ".join(re.findall(r"[^\s_\\\x00-\x1f\ud800-\udfff]+", text)) or None

@@ -15,12 +15,12 @@ from bids_msresponse.io.names import SUFFIXES, anatomical_images, list_participa
 from bids_msresponse.io.scans import PART_SEPARATOR, Scan, pseudonym
 
 PLACEHOLDER = re.compile(
-    r"anon|remov|delet|redact|de.?ident|unknown|hidden|masked|dummy|blank|empty|withheld"
-    r"|not.?(avail|spec|set)|^\W*(none|null|na|false|(device.?)?serial.?(number)?|station.?name)\W*$"
-    r"|^[\W_0x]*$|^9{4,}$",
+    r"[^1-9]*((?<!c)anon|remov|delet|redact|de.?ident|unknown|hidden|masked|dummy|blank|empty"
+    r"|withheld|not.?(avail|spec|set))[^1-9]*"
+    r"|\W*(none|null|na|false|(device.?)?serial.?(number)?|station.?name)\W*|[\W_0x]*|9{4,}",
     re.IGNORECASE,
 )
-"""What anonymisers write in place of a serial number or a station's name."""
+"""What anonymisers write for every serial number or station alike. `ANON12` names one device."""
 SAMPLED_PATIENTS = 200  # Enough to meet a site's scanners, and read in under a second.
 
 Value = TypeVar("Value")
@@ -34,7 +34,7 @@ def _first(values: Iterable[Value | None]) -> Value | None:
 
 def _identifier(scans: list[Scan], key: str) -> str | None:
     stated = filter(None, (scan.text(key) for scan in scans))
-    return next((text for text in stated if not PLACEHOLDER.search(text)), None)
+    return next((text for text in stated if not PLACEHOLDER.fullmatch(text)), None)
 
 
 def _device(scans: list[Scan]) -> tuple[str | None, str | None, str | None]:

@@ -119,6 +119,11 @@ def test_stations_tell_scanners_apart_when_the_serial_is_a_placeholder(tmp_path,
     assert one == again != two
 
 
+@pytest.mark.parametrize("names", [("ANON1", "ANON2"), ("CANON-A", "CANON-B")])
+def test_names_that_only_resemble_a_placeholder_tell_scanners_apart(tmp_path, names):
+    assert len(set(labels(tmp_path, *(("Titan", None, name) for name in names)))) == 2
+
+
 def test_a_missing_serial_or_an_underscore_does_not_split_a_scanner(tmp_path):
     found = labels(
         tmp_path,
