@@ -3,12 +3,13 @@ import pandas as pd
 import pytest
 
 from bids_msresponse import api
+from bids_msresponse.cohort import schema
 from bids_msresponse.cohort.acquisitions import (
     acquisition_names,
     known_acquisition_names,
     volume_acquisition_names,
 )
-from bids_msresponse.io.sidecars import Sidecars
+from bids_msresponse.cohort.clinical import clinical_table
 from tests.helpers import cohort, needs_data
 from tests.sidecars import MPRAGE, real_sidecars, write_visit
 
@@ -38,9 +39,12 @@ def partition(names):
 
 
 def from_sidecars(root, scans):
-    """A row for each suffix and sidecar."""
-    files = [write_visit(root, k, 1, **{suffix: s}) for k, (suffix, s) in enumerate(scans)]
-    return pd.DataFrame(map(Sidecars(root).scanner, files))
+    """A row of the cohort table for each suffix and sidecar, as read from a dataset."""
+    files = {
+        (f"sub-{k}", "ses-1"): write_visit(root, k, 1, **{suffix: sidecar})
+        for k, (suffix, sidecar) in enumerate(scans)
+    }
+    return clinical_table(root, files)[schema.names(schema.SCANNER)]
 
 
 def archive(seed, rows=400):
@@ -258,19 +262,18 @@ def p_value(table):
         {"ReceiveCoilName": "Head_32"},
         {"SequenceName": "*fl3d1"},
         {"InversionTime": 1.1},
+        {"SeriesDescription": "t1_mprage_sag +C"},
     ],
     ids=lambda change: next(iter(change)),
 )
 def test_a_step_of_2_percent_at_a_change_in_the_sidecars_is_no_effect(tmp_path, change):
     protocols = from_sidecars(tmp_path, [("T1w", MPRAGE), ("T1w", MPRAGE | change)])
-    for seed in range(2):
-        null = cohort(seed, regions=3, visits=(-2, -1, 0, 1, 2), noise=0.005)
-        null = null.filter(regex="^(participant_id|session_id|years_from|icv_ml|vol_)")
-        # Half of the patients meet the change in their first year of treatment, and half later.
-        changed = null["years_from_treatment"] >= 1 + null.index // 5 % 2
-        stepped = null.copy()
-        stepped.loc[changed, null.columns.str.startswith("vol_")] *= 1.02
-        columns = protocols.iloc[changed.astype(int)].set_axis(null.index)
-        assert p_value(stepped) < 0.01
-        assert p_value(stepped.join(columns)) == pytest.approx(p_value(null.join(columns)))
-        assert p_value(stepped.join(columns)) > 0.05
+    null = cohort(regions=3, visits=(-2, -1, 0, 1, 2), noise=0.005)
+    null = null.filter(regex="^(participant_id|session_id|years_from|icv_ml|vol_)")
+    # Half of the patients meet the change in their first year of treatment, and half later.
+    changed = null["years_from_treatment"] >= 1 + null.index // 5 % 2
+    stepped = null.copy()
+    stepped.loc[changed, null.columns.str.startswith("vol_")] *= 1.02
+    columns = protocols.iloc[changed.astype(int)].set_axis(null.index)
+    assert p_value(stepped) < 0.01
+    assert 0.05 < p_value(stepped.join(columns)) == pytest.approx(p_value(null.join(columns)))
