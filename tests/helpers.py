@@ -20,6 +20,7 @@ ROOT = Path(__file__).parents[1]
 DATA = ROOT.parent / "shared" / "data"
 COMMAND = [sys.executable, "-m", "bids_msresponse"]
 BOTH = (1, 0, 0)
+CACHES = ((".cache", "matplotlib"), (".cache", "fontconfig"), (".cache", "numba"))
 BRIEF = ("--primary-only", "--splits", 5, "--n-cpus", 1, "--skip-bids-validator")
 
 needs_data = pytest.mark.skipif(
@@ -57,6 +58,13 @@ def call(*arguments):
         except SystemExit as stop:
             status = stop.code
     return subprocess.CompletedProcess(arguments, status, out.getvalue(), err.getvalue())
+
+
+def assert_no_leak(result, environment):
+    """For a run in the `watched` environment: no connection, and only caches in the home."""
+    assert "watching" in result.stderr and "NETWORK" not in result.stderr
+    written = contents(Path(environment["HOME"]))
+    assert [path for path in written if path.parts[:2] not in CACHES] == []
 
 
 def contents(folder):

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from bids_msresponse.simulate.dataset import Course, write_dataset
-from tests.helpers import run
+from tests.helpers import ROOT, run
 from tests.workflows.clinic import measure, write_scans
 
 REPORT_CONNECTIONS = """
@@ -17,7 +17,20 @@ sys.addaudithook(lambda event, args: event in EVENTS and print("NETWORK", args, 
 
 
 @pytest.fixture(scope="session")
-def processed(tmp_path_factory, phantom):
+def watched(tmp_path_factory):
+    """An environment with an empty home, in which every Python process reports its connections.
+
+    It has none of the variables with which this process turned telemetry off.
+    """
+    home, hooks = tmp_path_factory.mktemp("home"), tmp_path_factory.mktemp("hooks")
+    (hooks / "sitecustomize.py").write_text(REPORT_CONNECTIONS)
+    cleared = ("XDG_", "ORT_", "NIPYPE_", "NO_ET", "MPL", "NUMBA_", "TEMPLATEFLOW_", "DENO_", "CI")
+    kept = {name: value for name, value in os.environ.items() if not name.startswith(cleared)}
+    return kept | {"HOME": str(home), "PYTHONPATH": os.pathsep.join([str(hooks), str(ROOT)])}
+
+
+@pytest.fixture(scope="session")
+def processed(tmp_path_factory, phantom, watched):
     """sub-01 has two synthetic visits three years apart, and sub-02 one that is cut short."""
     folder = tmp_path_factory.mktemp("processed")
     scans, out = folder / "scans", folder / "out"
@@ -26,9 +39,8 @@ def processed(tmp_path_factory, phantom):
     broken.parent.mkdir(parents=True)
     broken.write_bytes((scans / "sub-01/ses-1/anat/sub-01_ses-1_T1w.nii.gz").read_bytes()[:20_000])
     before = {path: path.stat().st_mtime_ns for path in scans.rglob("*")}
-    (folder / "sitecustomize.py").write_text(REPORT_CONNECTIONS)
     flags = "--participant_label", "01", "02", "--n_cpus", 2
-    result = run(scans, out, "participant", *flags, env=os.environ | {"PYTHONPATH": str(folder)})
+    result = run(scans, out, "participant", *flags, env=watched)
     return SimpleNamespace(scans=scans, out=out, truth=truth, result=result, before=before)
 
 

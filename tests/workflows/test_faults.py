@@ -13,7 +13,7 @@ from bids_msresponse.io.derivatives import VisitWriter
 from bids_msresponse.io.store import Record, Store
 from bids_msresponse.options import parse_request
 from bids_msresponse.workflows.plan import make_plan
-from tests.helpers import COMMAND, cohort, run, summary
+from tests.helpers import COMMAND, call, cohort, run, summary
 
 TABLE = "sub-01/sub-01_fingerprints.tsv"
 
@@ -37,6 +37,7 @@ def start(*arguments):
     )
 
 
+@pytest.mark.slow
 def test_killed_it_resumes_and_two_jobs_for_one_patient_give_the_same_table(processed, tmp_path):
     """The reference ran on one thread and these run on two, so cores change no result either."""
     arguments = processed.scans, tmp_path, "participant", "--participant-label", "01", "--n-cpus", 2
@@ -55,6 +56,7 @@ def test_killed_it_resumes_and_two_jobs_for_one_patient_give_the_same_table(proc
     assert (tmp_path / TABLE).read_bytes() == (processed.out / TABLE).read_bytes()
 
 
+@pytest.mark.slow
 def test_a_worker_past_the_memory_ceiling_fails_its_patient_and_the_rest_finish(
     processed, tmp_path
 ):
@@ -74,7 +76,7 @@ def test_a_worker_past_the_memory_ceiling_fails_its_patient_and_the_rest_finish(
         (lambda scans: next(scans.glob("sub-01/ses-2/anat/*FLAIR*")).unlink(), [], False),
         (
             lambda scans: (scans / "sub-01/sub-01_sessions.tsv").write_text(
-                "session_id\tage\n1\t40\n2\t30"
+                "session_id\tyears_from_treatment\n1\t0\n2\t-3"
             ),
             [],
             False,
@@ -120,13 +122,14 @@ def test_a_crash_while_publishing_never_looks_finished(tmp_path, monkeypatch, re
 def test_a_failed_write_gives_a_clear_message_and_keeps_earlier_results(tmp_path):
     cohort().to_csv(tmp_path / "cohort.csv", index=False)
     arguments = tmp_path / "cohort.csv", tmp_path / "out", "group", "--primary-only", "--splits"
-    run(*arguments, 5)
+    call(*arguments, 5)
     result = run(*arguments, 10, preexec_fn=files_up_to(20_000))
     assert result.returncode == 4
     assert "free space" in result.stderr and "Traceback" not in result.stderr
     assert summary(tmp_path / "out")["settings"]["splits"] == 5
 
 
+@pytest.mark.slow
 def test_a_full_disk_fails_a_patient_clearly_and_keeps_their_earlier_results(copied):
     scans, out = copied
     before = {path: path.read_bytes() for path in out.glob("sub-01*/**/*.*")}
@@ -135,7 +138,7 @@ def test_a_full_disk_fails_a_patient_clearly_and_keeps_their_earlier_results(cop
     assert result.returncode == 4
     assert "free space" in result.stderr and "Traceback" not in result.stderr
     assert {path: path.read_bytes() for path in out.glob("sub-01*/**/*.*")} == before
-    assert "0 patients to process" in run(scans, out, "participant", "--dry-run").stdout
+    assert "0 patients to process" in call(scans, out, "participant", "--dry-run").stdout
 
 
 def test_a_transform_that_cannot_be_written_is_a_system_fault(tmp_path):
@@ -144,13 +147,14 @@ def test_a_transform_that_cannot_be_written_is_a_system_fault(tmp_path):
         VisitWriter(tmp_path, "sub-01", []).transform("a", "b", np.eye(4))
 
 
-def test_a_folder_that_cannot_be_written_gives_a_clear_message(processed, tmp_path):
+def test_a_folder_that_cannot_be_written_gives_a_clear_message(clinic, tmp_path):
     (tmp_path / "file").touch()
-    result = run(processed.scans, tmp_path / "file/out", "participant", "--skip-bids-validator")
+    result = call(clinic[0], tmp_path / "file/out", "participant", "--skip-bids-validator")
     assert result.returncode == 4
     assert "permissions" in result.stderr and "Traceback" not in result.stderr
 
 
+@pytest.mark.slow
 def test_jobs_for_different_patients_share_output_and_work_folders(copied, tmp_path):
     scans, out = copied
     for label in ("03", "04"):
@@ -180,6 +184,7 @@ def test_limits_default_to_the_jobs_and_the_containers(tmp_path, monkeypatch):
     assert limits.allowed_memory_mb() == 700
 
 
+@pytest.mark.slow
 def test_one_core_means_one_core(tmp_path):
     cohort(regions=72).to_csv(tmp_path / "cohort.csv", index=False)
     started, before = time.monotonic(), resource.getrusage(resource.RUSAGE_CHILDREN).ru_utime

@@ -82,6 +82,7 @@ def test_one_new_patient_is_scored(pooled, tmp_path):
     assert "research tool" in (tmp_path / "out/group.html").read_text()
 
 
+@pytest.mark.slow
 def test_another_protocol_replaces_the_earlier_ones_files(pooled, tmp_path):
     out, table = shutil.copytree(pooled / "out", tmp_path / "out"), pooled / "north/cohort.csv"
     (out / "group/mine.txt").touch()
