@@ -11,7 +11,6 @@ from bids_msresponse.cohort.columns import Taken, read_sheets, take_columns, typ
 from bids_msresponse.cohort.dictionaries import dictionary_beside, read_dictionaries
 from bids_msresponse.cohort.headers import name_ignored, refuse_arms_and_scanners
 from bids_msresponse.cohort.labels import participant_key, session_key
-from bids_msresponse.cohort.reading import is_number
 from bids_msresponse.cohort.schema import Column, Type
 from bids_msresponse.cohort.timing import with_times_from_dates
 from bids_msresponse.errors import InputError, noting
@@ -42,15 +41,16 @@ def _read(root: Path, path: Path, columns: Sequence[Column], key: Callable[[str]
     dictionary = read_dictionaries([inherited, dictionary_beside(path)])
     name, cells = only_sheet(read_sheets(path, columns))
     taken = take_columns(cells, name, columns, dictionary)
-    written = taken.known[label].dropna()
-    rows = taken.known.loc[written.index].assign(**{label: written.map(key)})
-    if rows[label].duplicated().any():
-        rows = rows.drop_duplicates()
+    rows, written = taken.known, taken.known[label].copy()
+    rows[label] = written.map(key, na_action="ignore").astype(str)
+    if rows[label].hasnans or not rows[label].is_unique:
+        rows = rows.dropna(subset=label).drop_duplicates()
         refuse_rows(
             rows[label].duplicated(),
             lambda row: f"there are two different rows for {written[rows.index[row]]}. Keep one.",
         )
-    return Taken(rows, taken.ignored.loc[rows.index])
+        return Taken(rows, taken.ignored.loc[rows.index])
+    return taken
 
 
 def _patients(root: Path, names: list[str]) -> pd.DataFrame:
@@ -113,7 +113,8 @@ def _sidecars(root: Path, visits: Scans, problems: list[str]) -> pd.DataFrame:
         with noting(problems):
             row |= sidecars.scanner(scans) if scans else {}
     table = pd.DataFrame.from_dict(rows, orient="index").rename_axis("visit")
-    table = tidy(table, "A sidecar", "participant_id", is_number)
+    numbers = [column.name for column in schema.SCANNER if column.type is Type.NUMBER]
+    table = tidy(table, "A sidecar", "participant_id", numbers.__contains__)
     return typed(table.set_axis("A sidecar of " + table.index), schema.SCANNER)
 
 

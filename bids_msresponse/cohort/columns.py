@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from bids_msresponse.cohort.dictionaries import Entry, dictionary_beside, read_dictionaries
-from bids_msresponse.cohort.headers import Headers, name_ignored
+from bids_msresponse.cohort.headers import headers_of, name_ignored
 from bids_msresponse.cohort.schema import MISSING_CODES, Column, Type
 from bids_msresponse.errors import InputError
 from bids_msresponse.io import tables
@@ -38,7 +38,7 @@ class Taken:
 
 def read_sheets(path: Path, columns: Sequence[Column]) -> dict[str, pd.DataFrame]:
     """`tables.read_sheets`, for tables whose header names the first of `columns`."""
-    headers = Headers(columns)
+    headers = headers_of(tuple(columns))
 
     def is_number(header: str) -> bool:
         return (column := headers.find(header)) is not None and column.type is Type.NUMBER
@@ -69,10 +69,9 @@ def take_columns(
     cells = cells.rename(columns=str)
     if cells.index.name != "line":
         cells = cells.set_axis(pd.RangeIndex(1, len(cells) + 1, name="row"))
-    key, found = columns[0].name, Headers(columns).assign(cells)
+    key, found = columns[0].name, headers_of(tuple(columns)).assign(cells)
     for header in (header for header, column in found.items() if column.name == key):
-        labels = cells[header].astype(str).map(tables.header_key)
-        cells = cells[~labels.isin([*TOTALS, tables.header_key(header)])]
+        cells = tables.without_labels(cells, header, [*TOTALS, header])
     numbers = {column.name for column in found.values() if column.type is Type.NUMBER}
     known = cells[[header for header in cells if header in found]]
     known = known.rename(columns=lambda header: found[header].name)
@@ -80,9 +79,12 @@ def take_columns(
     for header, column in found.items():
         if entry := (dictionary or {}).get(tables.column_name(header)):
             known[column.name] = _as_described(known[column.name], column, entry)
-    ignored = cells.loc[known.index, [h for h in cells if h not in found]].dropna(axis=1, how="all")
-    places = pd.Index(tables.place(source, known.index, "") + known.index.astype(str))
-    return Taken(known.set_axis(places.rename(None)), ignored.set_axis(places.rename(None)))
+    start = tables.place(source, known.index, "")
+    places = pd.Index([f"{start}{row}" for row in known.index.tolist()], str)
+    ignored = pd.DataFrame(index=places)
+    if others := [header for header in cells if header not in found]:
+        ignored = cells.loc[known.index, others].dropna(axis=1, how="all").set_axis(places)
+    return Taken(known.set_axis(places), ignored)
 
 
 def _as_described(values: pd.Series, column: Column, entry: Entry) -> pd.Series:
@@ -143,7 +145,7 @@ def typed(table: pd.DataFrame, columns: Sequence[Column]) -> pd.DataFrame:
     A visit that failed quality control or was excluded may hold any number: one that is out of
     range is dropped, since the visit is not analysed.
     """
-    headers = Headers(columns)
+    headers = headers_of(tuple(columns))
     known = {name: column for name in table if (column := headers.find(name))}
     changed = {}
     for name, column in known.items():

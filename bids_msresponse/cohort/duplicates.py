@@ -18,7 +18,7 @@ COMPARED_MEASURES = 12  # Enough to tell any two visits apart.
 DECIMALS = 5  # These survive a spreadsheet.
 # Two of 250,000 visits agree on 11 digits by chance; leading digits tell less, hence the margin.
 TELLING_DIGITS = 16
-SAME_ICV, SAME_BRAIN = 0.03, 0.10  # The most that one head's visits differ by, as log ratios.
+MAX_LOG_RATIO = {"icv_ml": 0.03, "brain_ml": 0.10}  # Between visits of one head.
 SIMILAR_NAMES = 0.8  # difflib's ratio: one slip in five letters.
 MIN_SPLIT_PATIENTS = 3  # So many lookalikes at two sites are no chance, whatever the sites' names.
 PERSONAL = ["age", "sex", "disease_duration", "edss"]
@@ -91,49 +91,58 @@ def _similar(first: str, second: str) -> bool:
     return same_numbers and SequenceMatcher(None, a, b).ratio() >= SIMILAR_NAMES
 
 
+def _lookalikes(people: pd.DataFrame) -> pd.DataFrame:
+    """Pairs of `people`, as columns ending in `_x` and `_y`, who share a `key` and could be one.
+
+    They have the same age or the very same intracranial volume, and differ in nothing that both
+    state.
+    """
+    people = people.assign(row=np.arange(len(people)))
+    candidates = []
+    for same in ("age", "icv_ml"):
+        stated = people[["key", same, "row"]].dropna()
+        candidates.append(stated.merge(stated, on=["key", same])[["row_x", "row_y"]])
+    rows = pd.concat(candidates).query("row_x < row_y").drop_duplicates()
+    x, y = (people.iloc[rows[end]].reset_index(drop=True) for end in rows)
+    unlike = ((x[PERSONAL] != y[PERSONAL]) & x[PERSONAL].notna() & y[PERSONAL].notna()).any(axis=1)
+    for size, limit in MAX_LOG_RATIO.items():
+        unlike |= np.log(x[size] / y[size]).abs() > limit
+    return x.add_suffix("_x").join(y.add_suffix("_y"))[~unlike]
+
+
 def refuse_split_patients(table: pd.DataFrame) -> None:
     """Refuse one patient whose visits are under two sites, or under `01` and `1`.
 
     Sites often number their patients alike, so a shared label proves nothing. Two records look
-    like one person if they also agree on age, sex and the size of the head, as far as those are
-    given, and have no visit's label or time in common. A pair of sites is refused where most of
-    the labels that they share are such, and those are several, or the sites' names are similar.
+    like one person if they also agree on age, sex and the size of the head, and have no visit's
+    label or time in common. A pair of sites is refused where most of the labels that they share
+    are such, and either those are several or the sites' names are similar.
     """
-    personal = list(table.columns.intersection(PERSONAL))
-    visits = table[[*VISIT_KEY, *personal]].assign(years=visit_years(table), place=table.index)
-    sizes = table.reindex(columns=["icv_ml", "brain_ml"])
-    visits[["icv", "brain"]] = np.log(sizes.where(sizes > 0))
-    people = visits.groupby(PATIENT_KEY).first().reset_index()
+    visits = table.reindex(columns=[*VISIT_KEY, *PERSONAL]).assign(
+        years=visit_years(table), place=table.index
+    )
+    sizes = table.reindex(columns=list(MAX_LOG_RATIO))
+    own = visits.join(sizes.where(sizes > 0)).groupby(PATIENT_KEY)
+    people = own.first().reset_index()
     keys = people["participant_id"].map(participant_key)
     people["key"] = keys.str.replace(r"(?<!\d)0+(?=\d)", "", regex=True)
-    people = people[people.duplicated("key", keep=False)].reset_index()
-    pairs = people.merge(people, on="key").query("index_x < index_y").copy()
-    if pairs.empty:
-        return
-    icv, brain = ((pairs[f"{size}_x"] - pairs[f"{size}_y"]).abs() for size in ("icv", "brain"))
-    alike = ~((icv > SAME_ICV) | (brain > SAME_BRAIN))
-    for name in personal:
-        x, y = pairs[f"{name}_x"], pairs[f"{name}_y"]
-        alike &= (x == y) | x.isna() | y.isna()
-    # Where the table says next to nothing of them, two records are two people.
-    ages = pairs.reindex(columns=["age_x", "age_y"]).notna().all(axis=1)
-    alike &= ages | (icv == 0)
-    own = visits.groupby(PATIENT_KEY)
+    labels = {site: set(keys) for site, keys in people.groupby("site")["key"]}
 
     def marks(site: str, label: str) -> set:
         rows = own.get_group((site, label))
         return {*rows["session_id"].dropna(), *rows["years"].dropna()}
 
-    pairs["alike"] = alike
-    sites = ["site_x", "site_y"]
-    mostly_alike = pairs.groupby(sites)["alike"].transform("mean") > 0.5
-    for (x, y), shared in pairs[mostly_alike].groupby(sites):
+    pairs = _lookalikes(people)
+    for (x, y), rows in pairs.groupby(["site_x", "site_y"]).indices.items():
+        shared = len(labels[x] & labels[y]) if x != y else len(rows)
+        if len(rows) <= shared / 2:
+            continue
         split = [
             pair
-            for pair in shared[shared["alike"]].itertuples()
+            for pair in pairs.iloc[rows].itertuples()
             if marks(x, pair.participant_id_x).isdisjoint(marks(y, pair.participant_id_y))
         ]
-        if len(split) > len(shared) / 2 and (len(split) >= MIN_SPLIT_PATIENTS or _similar(x, y)):
+        if len(split) > shared / 2 and (len(split) >= MIN_SPLIT_PATIENTS or _similar(x, y)):
             pair = split[0]
             raise InputError(
                 f"{pair.place_y}: {pair.participant_id_y} at '{y}' seems to be the same patient "

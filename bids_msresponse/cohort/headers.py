@@ -4,6 +4,7 @@ import re
 import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import cache
 
 import pandas as pd
 
@@ -31,7 +32,7 @@ ARM_WORDS = (
 )
 SCANNER_WORDS = (
     "scanner|machine|magnet|device|station|vendor|manufacturers?|tesla|fieldstrength|strength"
-    "|system|b0",
+    "|system|upgraded?|b0",
     "mri?|scan|field|magnetic|make|model|serial|id|code|name|label|type|no|num(?:ber)?|used|t",
 )
 ACQUISITION = ["site", "scanner", "manufacturer", "field_strength"]
@@ -101,6 +102,12 @@ class Headers:
                     continue
             chosen.setdefault(column.name, (header, column))
         return dict(chosen.values())
+
+
+@cache
+def headers_of(columns: tuple[Column, ...]) -> Headers:
+    """The `Headers` of these columns, made once: a dataset has thousands of small tables."""
+    return Headers(columns)
 
 
 def _stated(values: pd.Series) -> pd.Series:

@@ -9,7 +9,7 @@ import pandas as pd
 from bids_msresponse.cohort import duplicates, schema
 from bids_msresponse.cohort.columns import Taken, read_sheets, refuse_gaps, take_columns, typed
 from bids_msresponse.cohort.dictionaries import Entry, dictionary_beside, read_dictionaries
-from bids_msresponse.cohort.headers import Headers, name_ignored, refuse_arms_and_scanners
+from bids_msresponse.cohort.headers import headers_of, name_ignored, refuse_arms_and_scanners
 from bids_msresponse.cohort.labels import (
     one_spelling,
     participant_key,
@@ -35,11 +35,6 @@ MAKERS = {
     "hitachi|fujifilm": "Hitachi",
 }
 LOW_FIELD_TESLA = 0.8  # Above it, scanners are sold in steps of half a tesla.
-
-
-def is_number(name: str) -> bool:
-    """Whether the cohort table's column of this name holds numbers."""
-    return (column := schema.column(name)) is not None and column.type is schema.Type.NUMBER
 
 
 def _maker(name: str) -> str:
@@ -147,7 +142,7 @@ def _from_sheets(
     sheets: dict[str, pd.DataFrame], source: str, dictionary: Mapping[str, Entry]
 ) -> Taken:
     """The rows of every sheet that has measures, if nothing is lost by taking just those."""
-    headers = Headers(COLUMNS)
+    headers = headers_of(COLUMNS)
     known = {
         name: {column.name for column in headers.assign(cells).values()}
         for name, cells in sheets.items()
@@ -178,13 +173,15 @@ def _from_sheets(
 def read_cohort(path: Path, site: str = DEFAULT_SITE) -> pd.DataFrame:
     """The cohort table in a file, in the units that a JSON dictionary beside it states.
 
-    See `as_cohort`. A workbook's sheets of visits are read together.
+    See `from_frame`. A workbook's sheets of visits are read together.
     """
     dictionary = read_dictionaries([dictionary_beside(path)])
     return _cohort(_from_sheets(read_sheets(path, COLUMNS), path.name, dictionary), path.name, site)
 
 
-def as_cohort(table: pd.DataFrame, source: str, site: str = DEFAULT_SITE) -> pd.DataFrame:
+def from_frame(
+    table: pd.DataFrame, source: str = "The table", site: str = DEFAULT_SITE
+) -> pd.DataFrame:
     """A table in memory as a cohort table. Doing this again changes nothing.
 
     Parameters
@@ -214,10 +211,3 @@ def as_cohort(table: pd.DataFrame, source: str, site: str = DEFAULT_SITE) -> pd.
         With the other unknown columns.
     """
     return _cohort(take_columns(table.reset_index(drop=True), source, COLUMNS), source, site)
-
-
-def from_frame(
-    frame: pd.DataFrame, name: str = "The table", site: str = DEFAULT_SITE
-) -> pd.DataFrame:
-    """`as_cohort`, for a caller's table that may have no name."""
-    return as_cohort(frame, name, site)

@@ -295,7 +295,7 @@ SCANNER = (
             ),
             "unknown": _words("? unk not-known"),
         },
-        synonyms=_words("ContrastBolusIngredient ContrastBolusAgent"),
+        synonyms=_words("contrast gadolinium ContrastBolusIngredient ContrastBolusAgent"),
     ),
     *(column for prefix, scan in SCANS.items() for column in _protocol(prefix, scan)),
 )

@@ -8,7 +8,8 @@ import re
 import warnings
 import zipfile
 import zlib
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from itertools import islice, product
 from pathlib import Path
 from xml.etree.ElementTree import ParseError
 
@@ -21,6 +22,7 @@ from bids_msresponse.io.files import write_text
 MAX_BYTES, MAX_ROWS, MAX_COLUMNS = 600_000_000, 250_000, 5_000
 MAX_TITLE_LINES = 50
 MAX_NAMED_ROWS = 10
+SAMPLED_ROWS = 500  # Of each column, to find the decimal mark.
 SEPARATORS = "\t;,|"
 MISSING_TEXT = ("", "n/a", "#n/a", "nan")
 MISSING_WORDS = ("na", "null", "-", "--", "–", "—", ".", "?", "unknown", "unk", "missing")
@@ -106,37 +108,44 @@ def _texts(path: Path) -> dict[str, str]:
                 raise _too_large(path)
     if "\0" in (text := decoded(content)):
         raise InputError(
-            f"{path.name} is in a binary format ({suffix or 'unnamed'}) that cannot be read. "
-            "Save it as .xlsx, .csv or .tsv."
+            f"{path.name} holds bytes that are no text: it is damaged, or in a binary format "
+            f"({suffix or 'unnamed'}) that cannot be read. Save it as .xlsx, .csv or .tsv."
         )
     return {path.name: text}
 
 
-def _parse(text: str, path: Path, keys: set[str], is_number: IsNumber) -> pd.DataFrame | None:
-    """The cells under the first line that holds one of `keys`, if there is one."""
-    stream = io.StringIO(text, newline=None)
-    for line_number in range(1, MAX_TITLE_LINES):
-        line = stream.readline()
-        if max(map(line.count, SEPARATORS)) >= MAX_COLUMNS:
-            raise _too_large(path)
-        for separator in SEPARATORS:
-            headers = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-            if not keys.isdisjoint(map(header_key, headers)):
-                break
-        else:
-            continue
-        headers = [header.strip() or f"unnamed_{k}" for k, header in enumerate(headers)]
-        refuse_repeated_headers(headers, path.name)
-        start = stream.tell()
-        numeric = set(filter(is_number, headers))
-        cells = _cells(stream, separator, headers, numeric)
-        written = cells[list(numeric)].select_dtypes(exclude="number")
-        if "," in _decimal_marks(v.dropna().astype(str).str.strip() for _, v in written.items()):
-            # Among decimal commas, 1.400 is not the number that the parser took it for.
-            stream.seek(start)
-            cells = _cells(stream, separator, headers, set())
-        return cells.set_axis((cells.index + line_number + 1).rename("line"))
+def _find_header(lines: list[str], keys: Sequence[str]) -> tuple[int, str, list[str]] | None:
+    """The number, separator and cells of the first line with the first key, or else with any."""
+    for wanted in ({header_key(keys[0])}, set(map(header_key, keys))):
+        for (number, line), separator in product(enumerate(lines, 1), SEPARATORS):
+            if len(line) > csv.field_size_limit() and separator not in line:
+                continue  # A very wide header, which is not one cell.
+            cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+            if not wanted.isdisjoint(map(header_key, cells)):
+                return number, separator, cells
     return None
+
+
+def _parse(text: str, path: Path, keys: Sequence[str], is_number: IsNumber) -> pd.DataFrame | None:
+    """The cells under the header, by line number, if there is a header."""
+    stream = io.StringIO(text, newline=None)
+    lines = list(islice(stream, MAX_TITLE_LINES))
+    if not (found := _find_header(lines, keys)):
+        return None
+    number, separator, headers = found
+    if len(headers) > MAX_COLUMNS:
+        raise _too_large(path)
+    headers = [header.strip() or f"unnamed_{k}" for k, header in enumerate(headers)]
+    refuse_repeated_headers(headers, path.name)
+    start, numeric = sum(map(len, lines[:number])), set(filter(is_number, headers))
+    stream.seek(start)
+    cells = _cells(stream, separator, headers, numeric)
+    written = [cells[header] for header in numeric if cells[header].dtype.kind not in "if"]
+    if written and "," in _decimal_marks(w.dropna().astype(str).str.strip() for w in written):
+        # Among decimal commas, 1.400 is not the number that the parser took it for.
+        stream.seek(start)
+        cells = _cells(stream, separator, headers, set())
+    return cells.set_axis((cells.index + number + 1).rename("line"))
 
 
 def _cells(
@@ -167,7 +176,7 @@ def refuse_repeated_headers(headers: Iterable[object], source: str) -> None:
         )
 
 
-def read_sheets(path: Path, keys: Collection[str], is_number: IsNumber) -> dict[str, pd.DataFrame]:
+def read_sheets(path: Path, keys: Sequence[str], is_number: IsNumber) -> dict[str, pd.DataFrame]:
     """Every table in a file: one for text, and one for each sheet of a workbook that has one.
 
     Parameters
@@ -175,7 +184,7 @@ def read_sheets(path: Path, keys: Collection[str], is_number: IsNumber) -> dict[
     path
         A `.xlsx` file, or delimited text, which may be gzipped.
     keys
-        Spellings of a header that marks the table, so that a title above it is passed over.
+        A header that marks the table, so that a title above it is passed over, and its synonyms.
     is_number
         Which columns may be parsed as numbers at once. The others stay text.
 
@@ -184,9 +193,8 @@ def read_sheets(path: Path, keys: Collection[str], is_number: IsNumber) -> dict[
     dict
         By the name that messages give it, each table's untidied cells, indexed by line number.
     """
-    wanted = set(map(header_key, keys))
     try:
-        found = {name: _parse(text, path, wanted, is_number) for name, text in _texts(path).items()}
+        found = {name: _parse(text, path, keys, is_number) for name, text in _texts(path).items()}
     except (pd.errors.ParserWarning, pd.errors.ParserError) as error:
         raise InputError(
             f"{path.name} has a row that does not fit its header ({str(error).strip()}). "
@@ -196,7 +204,7 @@ def read_sheets(path: Path, keys: Collection[str], is_number: IsNumber) -> dict[
         raise InputError(f"{path} cannot be read as a table ({error}). Save it again.") from None
     if sheets := {name: cells for name, cells in found.items() if cells is not None}:
         return sheets
-    raise InputError(f"{path.name} has no header with a {next(iter(keys))} column. Add one.")
+    raise InputError(f"{path.name} has no header with a {keys[0]} column. Add one.")
 
 
 def only_sheet(sheets: dict[str, pd.DataFrame]) -> tuple[str, pd.DataFrame]:
@@ -222,14 +230,22 @@ def _decimal_marks(cells: Iterable[pd.Series]) -> set[str]:
     }
 
 
-def _numbers(text: pd.Series, table_marks: set[str], source: str) -> pd.Series:
-    """The numbers in one column's text. `table_marks` are the decimal marks of the whole table."""
+def _figures(written: pd.Series) -> pd.Series:
+    """The cells that are not missing, with one minus sign and no spaces or apostrophes."""
+    text = written.dropna().str.casefold()
+    text = text[~text.isin(MISSING_VALUE)].str.replace("[\u2212\u2013]", "-", regex=True)
+    return text.str.replace(r"[\s'\u2019]", "", regex=True)
+
+
+def _numbers(written: pd.Series, table_marks: set[str], source: str) -> pd.Series:
+    """The finite numbers in a column's text, given the decimal marks of the whole table."""
+    text = _figures(written)
 
     def refuse(bad: pd.Series, why: str) -> None:
         if bad.any():
             row = bad.idxmax()
             raise InputError(
-                f"{place(source, text.index, row)}: {text.name} is '{text[row]}', {why}"
+                f"{place(source, text.index, row)}: {text.name} is '{written[row]}', {why}"
             )
 
     marks = table_marks if len(table_marks) == 1 else _decimal_marks([text])
@@ -247,17 +263,24 @@ def _numbers(text: pd.Series, table_marks: set[str], source: str) -> pd.Series:
     plain = plain.str.replace(r"^[>≥]=?(?=(?:89|90)$)|(?<=\d)(?:\+|t|tesla)$", "", regex=True)
     numbers = pd.to_numeric(plain, errors="coerce")
     refuse(numbers.isna(), "which is not a number. Correct it, or write n/a.")
-    return numbers
+    return numbers.where(np.isfinite(numbers)).reindex(written.index).astype(float)
 
 
 def _trimmed(values: pd.Series) -> pd.Series:
     """As text, NaN where missing, without `table_text`'s apostrophe before a formula."""
-    text = values.astype(str)
+    cells = values.astype(str).tolist()
     spelt = {}
-    for written in text.dropna().unique():
-        word = re.sub(f"^'(?={FORMULA})", "", written.strip())
+    for written in set(cells):
+        word = re.sub(f"^'(?={FORMULA})", "", str(written).strip())
         spelt[written] = None if word.casefold() in MISSING_TEXT else word
-    return text.map(spelt).astype(str)
+    return pd.Series([spelt[cell] for cell in cells], values.index, str, values.name)
+
+
+def without_labels(table: pd.DataFrame, column: str, labels: Iterable[str]) -> pd.DataFrame:
+    """Less the rows that have one of `labels` in `column`, compared by their `header_key`."""
+    keys = set(map(header_key, labels))
+    found = [cell for cell in set(table[column].tolist()) if header_key(cell) in keys]
+    return table[~table[column].isin(found)] if found else table
 
 
 def tidy(table: pd.DataFrame, source: str, key: str, is_number: IsNumber) -> pd.DataFrame:
@@ -268,20 +291,14 @@ def tidy(table: pd.DataFrame, source: str, key: str, is_number: IsNumber) -> pd.
     table = table.rename(columns=column_name)
     if key not in table:
         raise InputError(f"{source} has no {key} column. Add one.")
-    table = table[table[key].astype(str).map(column_name) != key]
-    parsed = [name for name in table.select_dtypes("number") if is_number(name)]
-    columns, written = {}, {}
-    for name in table.columns.difference(parsed, sort=False):
-        columns[name] = _trimmed(table[name])
-        if is_number(name):
-            text = columns[name].dropna().str.casefold()
-            text = text[~text.isin(MISSING_VALUE)].str.replace("[\u2212\u2013]", "-", regex=True)
-            written[name] = text.str.replace(r"[\s'\u2019]", "", regex=True)
-    if written:
-        marks = _decimal_marks(text.head(500) for text in written.values())
-        for name, text in written.items():
-            numbers = _numbers(text, marks, source).reindex(table.index).astype(float)
-            columns[name] = numbers.where(np.isfinite(numbers))
+    table = without_labels(table, key, [key])
+    parsed = [name for name, held in table.dtypes.items() if held.kind in "iuf" and is_number(name)]
+    columns = {name: _trimmed(table[name]) for name in set(table) - set(parsed)}
+    if written := [name for name in table if name in columns and is_number(name)]:
+        marks = _decimal_marks(
+            _figures(columns[name].dropna().head(SAMPLED_ROWS)) for name in written
+        )
+        columns |= {name: _numbers(columns[name], marks, source) for name in written}
     values = table[parsed].to_numpy(float, na_value=np.nan)
     numeric = pd.DataFrame(np.where(np.isfinite(values), values, np.nan), table.index, parsed)
     whole = pd.concat([pd.DataFrame(columns, table.index), numeric], axis=1)

@@ -3,7 +3,7 @@
 import json
 
 from bids_msresponse.cohort.eligibility import admit
-from bids_msresponse.cohort.reading import as_cohort, read_cohort
+from bids_msresponse.cohort.reading import from_frame, read_cohort
 from tests.helpers import cohort
 
 
@@ -28,4 +28,4 @@ def with_cell(table, column, value, row=3):
 
 def causes(table, **settings):
     """Why each left-out row is, by its position."""
-    return admit(as_cohort(table, "table"), **settings).left_out["cause"].to_dict()
+    return admit(from_frame(table, "table"), **settings).left_out["cause"].to_dict()

@@ -5,7 +5,7 @@ import pytest
 from bids_msresponse.cohort import schema
 from bids_msresponse.cohort.columns import read_columns
 from bids_msresponse.cohort.headers import IgnoredColumns
-from bids_msresponse.cohort.reading import as_cohort
+from bids_msresponse.cohort.reading import from_frame
 from bids_msresponse.cohort.schema import Column, Type
 from bids_msresponse.errors import InputError
 from bids_msresponse.io.tables import header_key
@@ -45,7 +45,7 @@ def test_every_number_has_a_range_and_no_spelling_has_two_meanings():
 def test_a_word_is_read_as_what_it_means(tmp_path, column, written, meant):
     table = with_cell(small(), column, written)
     assert from_file(tmp_path, table)[column][3] == meant
-    assert as_cohort(table, "table")[column][3] == meant
+    assert from_frame(table, "table")[column][3] == meant
 
 
 @pytest.mark.parametrize("code", [".", "NA", "?", "-", "unknown", "NULL", -99, 999])
@@ -125,7 +125,7 @@ def test_a_dictionary_explains_codes_and_an_unknown_unit_is_refused(tmp_path):
 
 
 def test_the_dictionary_that_is_written_reads_back_unchanged(tmp_path):
-    table = as_cohort(small().assign(t1w_tr_ms=2300, t1w_flip_degrees=9), "table")
+    table = from_frame(small().assign(t1w_tr_ms=2300, t1w_flip_degrees=9), "table")
     pd.testing.assert_frame_equal(from_file(tmp_path, table, schema.dictionary(table)), table)
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from bids_msresponse.cohort.labels import participant_key
 from bids_msresponse.cohort.pooling import pool
-from bids_msresponse.cohort.reading import as_cohort
+from bids_msresponse.cohort.reading import from_frame
 from bids_msresponse.errors import InputError
 from tests.cohort.tables import causes, from_file, small
 
@@ -33,7 +33,7 @@ def test_a_prefix_does_not_count_and_leading_zeros_do():
     ],
 )
 def test_another_spelling_of_a_label_is_the_same_patient(column, spell):
-    found = as_cohort(respelt(column, spell), "table")
+    found = from_frame(respelt(column, spell), "table")
     assert (found.site.nunique(), found.participant_id.nunique()) == (1, 12)
 
 
@@ -49,17 +49,19 @@ def test_another_spelling_of_a_label_is_the_same_patient(column, spell):
 )
 def test_a_patient_split_by_a_slip_is_refused(table):
     with pytest.raises(InputError, match="seems to be the same patient"):
-        as_cohort(table, "table")
+        from_frame(table, "table")
 
 
 def test_sites_that_number_their_patients_alike_stay_apart():
     parts = {
-        site: as_cohort(
+        site: from_frame(
             small(seed, patients=150).drop(columns="session_id").round({"age": -1}), site, site
         )
         for seed, site in enumerate(["Site A", "Site B", "Site C"])
     }
-    table = as_cohort(pool(parts).drop(columns=["session_id", "edss", "disease_duration"]), "table")
+    table = from_frame(
+        pool(parts).drop(columns=["session_id", "edss", "disease_duration"]), "table"
+    )
     assert table.groupby(["site", "participant_id"]).ngroups == 450
 
 
@@ -87,4 +89,4 @@ def test_a_visit_repeated_under_another_session_counts_once():
 def test_two_visits_may_share_a_day_and_coarse_measures_may_coincide():
     table = small(patients=2000, visits=(0, 0, 1)).filter(regex="participant|years|brain|vol")
     table = table.round(1).assign(brain_ml=np.round(table.brain_ml) + [0, 0.5, 0] * 2000)
-    assert len(as_cohort(table, "table")) == 6000
+    assert len(from_frame(table, "table")) == 6000

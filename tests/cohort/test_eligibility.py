@@ -3,7 +3,7 @@ import pytest
 
 from bids_msresponse.cohort.eligibility import admit, admit_visits, provenance
 from bids_msresponse.cohort.measures import visit_years
-from bids_msresponse.cohort.reading import as_cohort, read_cohort
+from bids_msresponse.cohort.reading import from_frame, read_cohort
 from bids_msresponse.errors import InputError
 from tests.cohort.tables import causes, small, with_cell
 from tests.helpers import DATA, needs_data
@@ -39,7 +39,7 @@ def test_a_brain_of_999_ml_is_no_code():
     ("window", "kept"), [((0.45, 2.2), [1, 2]), ((-2, -0.5), [-1]), ((0, 1), [0, 1])]
 )
 def test_the_window_keeps_its_signs(window, kept):
-    analysed = admit(as_cohort(TABLE, "table"), window).analysed
+    analysed = admit(from_frame(TABLE, "table"), window).analysed
     assert analysed.years_from_treatment.unique().tolist() == kept
 
 
@@ -65,7 +65,7 @@ def test_the_first_visit_stays_where_new_lesions_are_the_only_measure():
 
 
 def test_a_table_that_mixes_networks_is_refused():
-    table = as_cohort(with_cell(TABLE.assign(atlas="a"), "networks", "12345678"), "table")
+    table = from_frame(with_cell(TABLE.assign(atlas="a"), "networks", "12345678"), "table")
     with pytest.raises(InputError, match="networks is a6945959 for .*; 12345678 for"):
         provenance(table)
 

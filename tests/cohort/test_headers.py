@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 from bids_msresponse.cohort.headers import IgnoredColumns
-from bids_msresponse.cohort.reading import as_cohort
+from bids_msresponse.cohort.reading import from_frame
 from bids_msresponse.errors import InputError
 from tests.cohort.tables import from_file, small
 
@@ -61,9 +61,9 @@ def test_an_unknown_column_of_arms_is_refused(tmp_path, header, values):
 def test_an_unknown_column_of_scanners_is_refused_unless_it_adds_nothing(header, names):
     table = TRIAL.assign(**{header: [names[int(s[-1]) - 1] for s in TRIAL.scanner]})
     with pytest.raises(InputError, match=f"the column {header} seems to hold scanners"):
-        as_cohort(table.drop(columns=["scanner", "manufacturer", "field_strength"]), "table")
+        from_frame(table.drop(columns=["scanner", "manufacturer", "field_strength"]), "table")
     with pytest.warns(IgnoredColumns, match=header):
-        as_cohort(table, "table")
+        from_frame(table, "table")
 
 
 @pytest.mark.parametrize(
@@ -90,4 +90,4 @@ def test_other_columns_are_named_and_change_nothing(tmp_path, columns):
 def test_the_arms_are_found_beside_a_group_of_diagnoses():
     table = TRIAL.rename(columns={"arm": "treatment"}).assign(group="MS")
     with pytest.warns(IgnoredColumns, match="group"):
-        assert as_cohort(table, "table").arm.tolist() == TRIAL.arm.tolist()
+        assert from_frame(table, "table").arm.tolist() == TRIAL.arm.tolist()

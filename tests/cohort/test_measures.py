@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from bids_msresponse.cohort.measures import Kind, benefit_sign, kind_of, linearised
-from bids_msresponse.cohort.reading import as_cohort
+from bids_msresponse.cohort.reading import from_frame
 from bids_msresponse.io.tables import column_name
 from tests.cohort.tables import small
 
@@ -38,7 +38,7 @@ def test_an_undeclared_volume_that_grows_is_not_claimed_as_tissue(seed):
     table = small(seed, patients=40, upgrades=0.5)
     table = table.assign(vol_x_L=table.lesion_ml, vol_x_R=table.lesion_ml, new_lesion_count=1)
     table["vol_caudate"] = table.lesion_ml
-    measures = linearised(as_cohort(table, "table")).merged()
+    measures = linearised(from_frame(table, "table")).merged()
     benefit = dict(zip(measures.names, measures.benefit, strict=True))
     assert benefit == {"brain_ml": 1, "lesion_ml": -1, "lesion_count": -1, "vol_x": 0} | {
         "vol_caudate": 1,
@@ -51,12 +51,12 @@ def test_an_upgrade_that_enlarges_volumes_is_no_growth():
     late = table.years_from_treatment > 0
     table = table.assign(scanner=np.where(late, "new", "old"))
     table["vol_region01_L"] *= 1 + 0.05 * late
-    assert not linearised(as_cohort(table, "table")).growing
+    assert not linearised(from_frame(table, "table")).growing
 
 
 def test_volumes_are_logarithms_of_their_share_of_the_skull():
     table = small().assign(lesion_ml=0.0)
-    measures = linearised(as_cohort(table, "table"))
+    measures = linearised(from_frame(table, "table"))
     found = dict(zip(measures.names, measures.values.T, strict=True))
     np.testing.assert_allclose(found["brain_ml"], np.log(table.brain_ml / table.icv_ml))
     np.testing.assert_allclose(found["lesion_ml"], np.log(0.1 / table.icv_ml))

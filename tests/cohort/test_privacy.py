@@ -6,13 +6,13 @@ import pytest
 
 from bids_msresponse import cli
 from bids_msresponse.cohort.privacy import neutral_labels, shareable
-from bids_msresponse.cohort.reading import as_cohort, read_cohort
+from bids_msresponse.cohort.reading import from_frame, read_cohort
 from tests.cohort.tables import small, with_cell
 from tests.helpers import read
 
 
 def sent(table):
-    table = as_cohort(table, "table")
+    table = from_frame(table, "table")
     return shareable(table, neutral_labels(table))
 
 

@@ -33,6 +33,7 @@ SAVED_AS = {
     "byte order mark": CLEAN.encode("utf-8-sig"),
     "utf-16": CLEAN.encode("utf-16"),
     "title": f"Our cohort, 2026\n\n{CLEAN}".encode(),
+    "headers over headers": f"Patient\tVisit\t\t\tVolumes\n{CLEAN}".encode(),
     "empty rows and columns": CLEAN.replace("\n", "\t\n\t\t\n\n").encode(),
     "letter case": CLEAN.replace("participant_id", "Participant ID")
     .replace("vol_thalamus_L", "VOL_THALAMUS_l")

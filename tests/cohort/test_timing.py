@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from bids_msresponse.cohort.pooling import pool
-from bids_msresponse.cohort.reading import as_cohort
+from bids_msresponse.cohort.reading import from_frame
 from bids_msresponse.errors import InputError
 from tests.cohort.tables import causes, from_file, small, with_cell
 
@@ -34,7 +34,7 @@ def dated(table):
 )
 def test_a_smaller_unit_than_years_is_refused(seed, visits, per_year):
     with pytest.raises(InputError, match="Give years, not"):
-        as_cohort(in_unit(small(seed, patients=60, visits=visits), per_year), "table")
+        from_frame(in_unit(small(seed, patients=60, visits=visits), per_year), "table")
 
 
 def test_one_site_in_months_is_refused_in_a_table_or_a_pool():
@@ -42,9 +42,9 @@ def test_one_site_in_months_is_refused_in_a_table_or_a_pool():
     sites = table.assign(site=np.where(table.participant_id < "sub-00004", "North", "South"))
     wrong = in_unit(sites, 12, sites.site == "North")
     with pytest.raises(InputError, match="at North are followed for 12.0 years, against 1.0"):
-        as_cohort(wrong, "table")
+        from_frame(wrong, "table")
     with pytest.raises(InputError, match="at North are followed for 12.0 years"):
-        pool({site: as_cohort(rows, site) for site, rows in wrong.groupby("site")})
+        pool({site: from_frame(rows, site) for site, rows in wrong.groupby("site")})
 
 
 @pytest.mark.parametrize("clock", ["age_at_visit", "acq_time"])
@@ -53,9 +53,9 @@ def test_ages_and_dates_show_months_in_the_shortest_study(clock):
     table["age_at_visit"] = np.floor(table.age + table.years_from_treatment)
     table["acq_time"] = dated(table).acq_time
     table = table.drop(columns=list({"age_at_visit", "acq_time"} - {clock}))
-    assert len(as_cohort(table, "table")) == 6
+    assert len(from_frame(table, "table")) == 6
     with pytest.raises(InputError, match=f"row .*: years_from_treatment .* and {clock} disagree"):
-        as_cohort(in_unit(table, 12), "table")
+        from_frame(in_unit(table, 12), "table")
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -71,14 +71,14 @@ def test_ages_and_dates_show_months_in_the_shortest_study(clock):
 )
 def test_long_and_short_follow_up_in_years_is_read(seed, scenario):
     table = small(seed, **{"patients": 30} | scenario)
-    assert as_cohort(table, "table").years_from_treatment.equals(table.years_from_treatment)
+    assert from_frame(table, "table").years_from_treatment.equals(table.years_from_treatment)
 
 
 def test_ages_vouch_for_a_long_study_without_atrophy():
     table = small(patients=30, visits=(0, 5, 10), decline=0)
     with pytest.raises(InputError, match="add age_at_visit"):
-        as_cohort(table, "table")
-    assert len(as_cohort(table.assign(age_at_visit=table.age + [0, 5, 10] * 30), "table")) == 90
+        from_frame(table, "table")
+    assert len(from_frame(table.assign(age_at_visit=table.age + [0, 5, 10] * 30), "table")) == 90
 
 
 def test_a_visit_before_birth_is_refused(tmp_path):
@@ -93,7 +93,7 @@ def test_dates_give_the_times(tmp_path):
     np.testing.assert_allclose(found.years_from_treatment, table.years_from_treatment, atol=0.002)
     assert found.groupby("participant_id").years_on_treatment.first().dropna().tolist() == [4]
     assert "treatment_start" not in found
-    pd.testing.assert_frame_equal(as_cohort(found, "table"), found)
+    pd.testing.assert_frame_equal(from_frame(found, "table"), found)
 
 
 def test_dates_need_no_start_of_treatment(tmp_path):
@@ -123,5 +123,7 @@ def test_an_impossible_date_is_refused(tmp_path, column, date, message):
 def test_dates_that_were_all_shifted_alike_are_read(century):
     table = dated(small())
     dates = {name: century + table[name].str[2:] for name in ("acq_time", "treatment_start")}
-    shifted, true = (as_cohort(t, "t").years_from_treatment for t in (table.assign(**dates), table))
+    shifted, true = (
+        from_frame(t, "t").years_from_treatment for t in (table.assign(**dates), table)
+    )
     assert shifted.equals(true)
