@@ -25,7 +25,11 @@ DATES = schema.names(schema.TREATMENT_DATES)
 AGE_AT_TREATMENT = replace(schema.AGE, name="age_at_treatment", synonyms=("age_at_start",))
 _EITHER_FILE = (schema.SITE, *schema.PATIENT, *schema.TREATMENT_DATES, *schema.SCANNER)
 PARTICIPANTS_FILE = (schema.PARTICIPANT, AGE_AT_TREATMENT, *_EITHER_FILE)
-SESSIONS_FILE = (schema.SESSION, schema.PARTICIPANT, *schema.TIMING, *_EITHER_FILE)
+# One patient's file cannot show whether a `treatment` column holds arms, so it is no synonym here.
+SESSIONS_FILE = tuple(
+    replace(column, synonyms=()) if column.name == "arm" else column
+    for column in (schema.SESSION, schema.PARTICIPANT, *schema.TIMING, *_EITHER_FILE)
+)
 SCANS_FILE = (Column("filename", Type.TEXT, "The scan's path"), schema.ACQ_TIME)
 
 Scans = dict[tuple[str, str | None], list[Path]]
@@ -59,8 +63,9 @@ def _patients(root: Path, names: list[str]) -> pd.DataFrame:
     refuse_arms_and_scanners(taken.ignored, taken.known, "participants.tsv")
     name_ignored("participants.tsv", taken.ignored)
     keys = taken.known["participant_id"]
-    rows = taken.known.set_axis(taken.known.index.astype(str) + " (sub-" + keys.to_numpy(str) + ")")
     wanted = [participant_key(name) for name in names]
+    folders = dict(zip(wanted, names, strict=True))
+    rows = taken.known.set_axis([f"{at} ({folders.get(key, key)})" for at, key in keys.items()])
     # Other patients' dates can settle the order of day and month, but their faults stop nothing.
     try:
         rows = typed(rows, PARTICIPANTS_FILE)
@@ -78,9 +83,8 @@ def _scan_time(root: Path, participant: str, session: str | None, scans: list[Pa
     rows = _read(root, path, SCANS_FILE, lambda name: Path(name.replace("\\", "/")).name).known
     rows = rows.reindex(columns=schema.names(SCANS_FILE)).dropna()
     own = rows[rows["filename"].isin([scan.name for scan in scans])]
-    for place, date in (own if len(own) else rows)["acq_time"].items():
-        return {"acq_time": date, "place": place}
-    return {}
+    dates = (own if len(own) else rows)["acq_time"]
+    return {"acq_time": dates.iloc[0], "place": dates.index[0]} if len(dates) else {}
 
 
 def _sessions(root: Path, visits: Scans, problems: list[str]) -> Taken:
@@ -98,7 +102,10 @@ def _sessions(root: Path, visits: Scans, problems: list[str]) -> Taken:
         row, other = written.get((name, session_key(session or "")), ({}, {}))
         if pd.isna(row.get("acq_time")):
             with noting(problems):
-                row = row | _scan_time(root, name, session, scans)
+                dated = _scan_time(root, name, session, scans)
+                if dated and row:
+                    dated["place"] = f"{row['place']} with {dated['place']}"
+                row = row | dated
         rows.append({"place": f"{name} {session or ''}".strip()} | row | {"participant_id": name})
         ignored.append(other)
     known = pd.DataFrame(rows).set_index("place")

@@ -152,3 +152,22 @@ def test_another_patients_fault_stops_nothing_and_dates_alone_order_visits(tmp_p
     table = timing(tmp_path, DATED | people)
     assert (table["age"].tolist(), table["clock"].tolist()) == ([40, 40], [366, 0])
     assert table["years_from_treatment"].isna().all()
+
+
+def test_what_is_taken_at_each_visit_is_no_arm(tmp_path):
+    courses = {"sub-01": ("none", "drug"), "sub-02": ("none", "none"), "sub-03": ("drug", "drug")}
+    for name, taken in courses.items():
+        (tmp_path / name).mkdir()
+        text = "session_id\ttreatment\nses-1\t{}\nses-2\t{}\n".format(*taken)
+        (tmp_path / name / f"{name}_sessions.tsv").write_text(text)
+    visits = {(name, session): [] for name in courses for session in ("ses-1", "ses-2")}
+    with pytest.warns(IgnoredColumns, match="treatment"):
+        assert clinical_table(tmp_path, visits)["arm"].isna().all()
+    with pytest.raises(InputError, match="treatment seems to hold arms"):
+        clinical_table(tmp_path, {visit: [] for visit in visits if visit[0] != "sub-01"})
+
+
+def test_a_fault_in_participants_names_the_patients_folder(tmp_path):
+    (tmp_path / "participants.tsv").write_text("participant_id\tedss\nMS01\t99\n")
+    with pytest.raises(InputError, match=r"line 2 \(sub-MS01\): edss of 99"):
+        clinical_table(tmp_path, {("sub-MS01", None): []})

@@ -9,6 +9,7 @@ from bids_msresponse.cohort.privacy import neutral_labels, shareable
 from bids_msresponse.cohort.reading import from_frame, read_cohort
 from tests.cohort.tables import small, with_cell
 from tests.helpers import read
+from tests.workflows import clinic
 
 
 def sent(table):
@@ -78,3 +79,12 @@ def test_nothing_that_the_group_level_writes_holds_a_date_a_path_or_a_high_age(t
     assert left_out.session_id.dropna().tolist() == ["visit02", "visit03"]
     assert "motion" in left_out.reason[0]
     assert cohort.session_id[:2].tolist() == ["visit01", "visit03"]
+
+
+def test_a_datasets_dates_reach_no_output(tmp_path):
+    scans, out = tmp_path / "scans", tmp_path / "out"
+    clinic.write_scans(scans, patients=1)
+    assert clinic.measure(scans, out).returncode == 0
+    assert clinic.analysed(scans, out).years_from_treatment.round().tolist() == [-1, 0, 1]
+    for path in filter(lambda path: path.is_file(), out.rglob("*")):
+        assert not re.search(rb"201[456]-06-15", path.read_bytes()), path.name
