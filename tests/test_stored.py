@@ -86,6 +86,13 @@ def test_timing_that_only_its_group_level_read_is_kept(stored, old, age, used):
         assert analysed(out, out).years_from_treatment.tolist() == [used, 0, 0]
 
 
+def test_a_scanner_that_only_its_group_level_read_is_kept(stored, tmp_path):
+    path = stored / "folder/group/cohort.tsv"
+    table = read(path).assign(scanner=["old", "new", "new"], site="Ely")
+    table.to_csv(path, sep="\t", index=False)
+    assert_whole(analysed(stored / "folder", tmp_path / "new"), table)
+
+
 def test_a_copy_without_records_keeps_no_old_model_beside_a_withheld_verdict(stored, tmp_path):
     out = copy_visible(stored / "pooled", tmp_path / "copy")
     (out / "group/mine.tsv").touch()

@@ -20,7 +20,15 @@ from bids_msresponse.io.folders import (
 
 EXCLUDED = re.compile(r"^quality: excluded by (?:.*?\.\w+ \((.*)\)$)?")
 FROM_DATASET = [
-    *("years_from_treatment", "years_on_treatment", "days_since_steroids", "arm", "age", "sex"),
+    *(
+        "years_from_treatment",
+        "years_on_treatment",
+        "days_since_steroids",
+        "site",
+        "arm",
+        "age",
+        "sex",
+    ),
     *("disease_duration", "edss", "scanner", "manufacturer", "field_strength", "contrast_agent"),
 ]
 SAME_FIT = ["participant_id", "brain_ml", "lesion_ml"]  # Session labels may have been renumbered.
@@ -63,31 +71,41 @@ def first_exclusions(folder: Path) -> pd.DataFrame | None:
 
 
 def first_timing(folder: Path, table: pd.DataFrame) -> pd.DataFrame | None:
-    """The timing that only a 0.1.0 `group/cohort.tsv` holds, for those rows of the fingerprints.
+    """The timing and covariates that only a 0.1.0 `group/cohort.tsv` holds.
 
-    Its group level read the dataset afresh, and wrote what it read nowhere else. That stands for a
-    patient whose own table has no timing, or says otherwise and is older.
+    That release's group level read the dataset afresh, and wrote what it read nowhere else. It
+    fills the gaps of a patient's table that is older, or lacks its times. Where it contradicts that
+    table's times or arm it replaces them, and a visit that it lacks then has no time.
+
+    Returns
+    -------
+    DataFrame or None
+        `LABELS` and `FROM_DATASET`, for those rows of the fingerprints `table` that change.
     """
     path = folder / COHORT
     if not path.exists() or _left_out(folder) is None:
         return None
     analysed = read_written({path: 0}).reindex(columns=[*SAME_FIT, *FROM_DATASET])
-    analysed = analysed.dropna(subset="years_from_treatment").drop_duplicates(SAME_FIT, keep=False)
     fits = table.reindex(columns=SAME_FIT)
-    timing = fits.merge(analysed, how="left").set_axis(table.index)[FROM_DATASET]
-    years, patient = timing["years_from_treatment"], table["participant_id"]
-    stated = table.reindex(columns=["years_from_treatment", "arm", "networks"])
-    differs = (years - stated["years_from_treatment"]).abs() > 10**-DECIMALS
-    differs |= timing["arm"].notna() & (timing["arm"] != stated["arm"])
-    first = stated["networks"].isna()  # A later release's tables are newer.
-    older = [
-        name
-        for name in patient[differs & first].unique()
-        if (folder / fingerprints_name(name)).stat().st_mtime_ns < path.stat().st_mtime_ns
-    ]
-    untimed = stated["years_from_treatment"].isna() & years.notna() & first
-    rows = patient.isin(older) | patient.isin(patient[untimed])
-    return table.loc[rows, LABELS].join(timing) if rows.any() else None
+    pooled = len(analysed.merge(fits.drop_duplicates())) < len(analysed)  # So sites may be paths.
+    analysed["site"] = analysed["site"].mask(pooled | (analysed["site"] == reading.DEFAULT_SITE))
+    analysed = analysed.drop_duplicates(SAME_FIT, keep=False)
+    later = fits.merge(analysed, how="left").set_axis(table.index)[FROM_DATASET]
+    own, patient = table.reindex(columns=FROM_DATASET), table["participant_id"]
+
+    def of_patient(rows: pd.Series) -> pd.Series:
+        return patient.isin(patient[rows])
+
+    written = patient.map(lambda name: (folder / fingerprints_name(name)).stat().st_mtime_ns)
+    untimed = of_patient(own["years_from_treatment"].isna() & later["years_from_treatment"].notna())
+    first = table.reindex(columns=["networks"])["networks"].isna()  # Later releases state them.
+    older = first & (untimed | (written < path.stat().st_mtime_ns))
+    moved = (later["years_from_treatment"] - own["years_from_treatment"]).abs() > 10**-DECIMALS
+    replaced = older & of_patient(moved | (later["arm"].notna() & (later["arm"] != own["arm"])))
+    filled = older & of_patient((own.isna() & later.notna()).any(axis=1))
+    timing = own.astype(object).mask(own.isna(), later).mask(replaced, later, axis=0)
+    rows = replaced | filled
+    return table.loc[rows, LABELS].join(timing.infer_objects()) if rows.any() else None
 
 
 def was_synthetic(table: Path) -> bool:

@@ -96,6 +96,22 @@ def _build(job: Job, digests: dict[str, FileDigest], work: Path, staged: Path) -
     return workflow
 
 
+def _run(build: Callable[[], Workflow], work: Path, tell: Callable[[str], None]) -> dict[str, str]:
+    """Run a patient's graph, and return its failures by visit.
+
+    If it breaks on the work files of an earlier run, which may be damaged, it runs without them.
+    """
+    resumed = work.exists()
+    try:
+        build().run("Linear", on_end(tell))
+    except Exception as error:
+        if not resumed or "[Errno" in str(error):  # A full disk is no fault of theirs.
+            raise
+        shutil.rmtree(work)
+        build().run("Linear", on_end(tell))
+    return pickle.loads((work / "patient" / "together" / "result.pickle").read_bytes())
+
+
 def _refuse_dropped(job: Job, digests: dict[str, FileDigest]) -> None:
     """Raise `InputError` if a scan that was measured, or may have been, is now an empty link."""
     unrecorded = not job.store.record().digests and job.was_measured()
@@ -127,8 +143,7 @@ def _process(job: Job, stepping: Callable[[], None]) -> JobResult:
             else store.work
         )
         with store.staging() as staged:
-            _build(job, digests, work, staged).run("Linear", on_end(count_step))
-            failures = pickle.loads((work / "patient" / "together" / "result.pickle").read_bytes())
+            failures = _run(partial(_build, job, digests, work, staged), work, count_step)
             scans = {
                 v.session or "": [p.relative_to(job.dataset).as_posix() for p in v.scans.values()]
                 for v in job.visits

@@ -9,7 +9,11 @@ import numpy as np
 import pandas as pd
 from nilearn.datasets import MNI152_FILE_PATH
 
-from bids_msresponse.cohort.fingerprints import measured_patients, read_fingerprints
+from bids_msresponse.cohort.fingerprints import (
+    apply_noted_timing,
+    measured_patients,
+    read_fingerprints,
+)
 from bids_msresponse.errors import InputError, noting
 from bids_msresponse.io import atlases
 from bids_msresponse.io.dataset import SkippedVisit, VisitFiles, find_visits, skipped_visits
@@ -62,6 +66,11 @@ class Job:
         return Store(self.out, self.participant)
 
     @property
+    def table(self) -> Path:
+        """Where the patient's fingerprints are, or will be."""
+        return self.out / fingerprints_name(self.participant)
+
+    @property
     def summary_files(self) -> tuple[str, str, str]:
         """The page, the table's dictionary and the table, which can be remade without the scans."""
         table = fingerprints_name(self.participant)
@@ -94,7 +103,7 @@ class Job:
 
     def was_measured(self) -> bool:
         """Whether the output folder has this very patient: one of these scans, if it can tell."""
-        if not (self.out / fingerprints_name(self.participant)).exists():
+        if not self.table.exists():
             return False
         earlier = {digest.sha256 for digest in self.store.record().digests.values()}
         return not earlier or any(digest.sha256 in earlier for digest in self.digests().values())
@@ -161,6 +170,7 @@ def _recipe(settings: Processing, atlas: AtlasFiles | None, provenance: dict[str
 
 
 def _wanted_visits(request: ParticipantRequest) -> dict[str, list[VisitFiles]]:
+    """The visits to measure, by patient."""
     present = list_participants(request.source) if request.source.is_dir() else []
     if not present:
         raise InputError(f"{request.source} has no sub-* folders. Give the root of a BIDS dataset.")
@@ -204,21 +214,20 @@ def _check_resources(
 
 
 def _would_lose_timing(job: Job) -> bool:
-    """Whether the patient's table has times, and the dataset now gives none."""
+    """Whether the folder has times for the patient, and the dataset now gives none."""
     if job.clinical["years_from_treatment"].notna().any():
-        return False
-    if job.store.record().clinical == job.summary_digest:
         return False
     try:
         table = read_fingerprints(job.out, [job.participant])
+        noted, _ = apply_noted_timing(job.out, table)
     except (InputError, FileNotFoundError, NotADirectoryError):
         return False
-    return bool(table["years_from_treatment"].notna().any())
+    return any(own["years_from_treatment"].notna().any() for own in (table, noted))
 
 
 def _admit(job: Job, readable: bool, plan: Plan) -> None:
     """Add a job to the plan, unless it would replace a table with one that has lost its timing."""
-    name, table = job.participant, job.out / fingerprints_name(job.participant)
+    name, table = job.participant, job.table
     if not readable:
         outcome = (
             "Its earlier results are kept" if table.exists() else "It is measured without them"
@@ -247,8 +256,14 @@ def _removed(request: ParticipantRequest, jobs: list[Job]) -> list[str]:
     return sorted(lacking) if lacking and any(job.was_measured() for job in jobs) else []
 
 
+def _is_another_dataset(jobs: list[Job]) -> bool:
+    """Whether the folder has several of these labels, and each was measured from other scans."""
+    namesakes = [job for job in jobs if job.table.exists()]
+    return len(namesakes) > 1 and not any(job.was_measured() for job in namesakes)
+
+
 def make_plan(request: ParticipantRequest) -> Plan:
-    """Find the request's visits, timing and problems. Reads headers only, and writes nothing."""
+    """Find the request's visits, timing and problems. Measures and writes nothing."""
     plan, settings, dataset = Plan(), request.processing, request.source
     atlas = _check_resources(request, settings, plan.fatal)
     found: dict[str, list[VisitFiles]] = {}
@@ -278,5 +293,10 @@ def make_plan(request: ParticipantRequest) -> Plan:
         own, dated = [visits[k] for k in rows.index], bool(rows["clock"].notna().all())
         job = Job(*shared, own, dated, rows.drop(columns="clock").reset_index(drop=True))
         _admit(job, job.participant not in timing.unreadable, plan)
+    if _is_another_dataset(plan.jobs):
+        plan.fatal.append(
+            f"The patients in {request.out} were measured from none of the scans in {dataset}. "
+            "Check that it is the right dataset. If it is, delete their sub-* folders there first."
+        )
     plan.removed = _removed(request, plan.jobs)
     return plan

@@ -55,6 +55,17 @@ def test_any_other_damaged_file_is_made_again(clinic, name, content):
     assert (out / name).read_text() != content
 
 
+@pytest.mark.parametrize("pattern", ["result.pickle", "*"])
+def test_empty_work_files_of_an_earlier_run_are_made_again(clinic, tmp_path, pattern):
+    flags = "--participant-label", "01", "--work-dir", tmp_path / "work", "--disconnection", "any"
+    measure(*clinic, *flags)
+    for path in filter(Path.is_file, (tmp_path / "work").rglob(pattern)):
+        path.write_text("")
+    shutil.rmtree(clinic[1] / "sub-01")
+    result = measure(*clinic, *flags)
+    assert result.returncode == 0 and "sub-01 is done" in result.stdout
+
+
 def test_a_cut_cohort_table_is_refused_when_its_folder_is_the_source(tmp_path):
     cohort(patients=3, regions=2).to_csv(tmp_path / "table.csv", index=False)
     analysed(tmp_path / "table.csv", tmp_path / "out")

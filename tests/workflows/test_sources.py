@@ -81,8 +81,8 @@ def test_a_folder_never_reads_the_dataset_that_now_sits_where_its_own_did(clinic
         "south": 1,
     }
     before = contents(out)
-    result = call(scans, out, "group", *BRIEF)
-    assert result.returncode == 3 and "the right dataset" in result.stderr
+    for result in (call(scans, out, "group", *BRIEF), measure(scans, out)):
+        assert result.returncode == 3 and "the right dataset" in result.stderr
     assert contents(out) == before
 
 
