@@ -40,7 +40,8 @@ def _left_out(folder: Path) -> pd.DataFrame | None:
     if "exclusions" in summary or not (path.exists() or "left_out" in summary):
         return None
     # The summary has the same rows, and is whole if it can be read at all.
-    table = pd.DataFrame(summary["left_out"]) if "left_out" in summary else read_written({path: 0})
+    listed = summary.get("left_out")
+    table = pd.DataFrame(listed) if listed or not path.exists() else read_written({path: 0})
     return None if "cause" in table else table.reindex(columns=[*VISIT_KEY, "reason"]).astype(str)
 
 
