@@ -5,7 +5,15 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from benchmarks.common import design_of, report, run_parts
+from benchmarks.common import (
+    design_of,
+    each,
+    finding_of,
+    patients_for_power,
+    report,
+    run_parts,
+    seeds,
+)
 from bids_msresponse.settings import Analysis
 from bids_msresponse.simulate.cohort import Scenario
 from bids_msresponse.stats.classifiers.comparison import compare_models
@@ -16,9 +24,9 @@ from bids_msresponse.stats.classifiers.scoring import score_patients
 from bids_msresponse.stats.classifiers.signs import trajectories
 from bids_msresponse.stats.classifiers.splits import held_out_patients
 from bids_msresponse.stats.classifiers.svm import svm_scores
+from bids_msresponse.stats.records import Verdict
 from bids_msresponse.stats.sites import site_effects
 
-FIRST_SEED = 10_000  # Seeds below this were used while the methods were developed.
 BOTH = (1, 0, 0)
 CLINIC = Scenario(pre_years=1.2, post_years=4, upgrades=0.5)
 TRIAL = Scenario(80, two_arm=True, shares=(0.6, 0, 0.4), shared_slowing=0.5, upgrades=0.4)
@@ -42,10 +50,6 @@ NO_EFFECT = {
 }
 
 
-def seeds(count):
-    return range(FIRST_SEED, FIRST_SEED + count)
-
-
 def null_design(kind, seed):
     """Single sites take 30 to 500 patients in turn; the smallest have more with both periods."""
     sites = NO_EFFECT[kind]
@@ -56,19 +60,45 @@ def null_design(kind, seed):
     return design_of(sites, seed, patients=patients, shares=shares)
 
 
+def _null_outcome(kind, seed):
+    design, rng = null_design(kind, seed), np.random.default_rng(seed)
+    if not (finding := finding_of(design, seed, 499)):
+        return None
+    regional = design.contrast.familywise_p(rng, 499).min()
+    auc = cross_validate(design.classified, 5, rng).concordance.auc
+    return finding.p_value <= 0.05, regional <= 0.05, auc
+
+
 def primary(args):
     """the verdict and the regional tests at 0.05, on 400 cohorts of each kind with no effect"""
     for k, kind in enumerate(NO_EFFECT):
-        rows = []
-        for seed in seeds(400):
-            design, rng = null_design(kind, seed + 1000 * k), np.random.default_rng(seed)
-            if not design.why_withheld():
-                p_value = design.contrast.pattern_p(design.study.sets["joint"], rng, 499)
-                regional = design.contrast.familywise_p(rng, 499).min()
-                auc = cross_validate(design.study, 5, rng).concordance.auc
-                rows.append((p_value <= 0.05, regional <= 0.05, auc))
+        outcomes = each(_null_outcome, [kind] * 400, [seed + 1000 * k for seed in seeds(400)])
+        rows = list(filter(None, outcomes))
         false, regional, auc = np.nanmean(rows, axis=0)
         report(kind, answered=len(rows), false_positives=false, regional=regional, mean_auc=auc)
+
+
+def _with_pseudoatrophy(scenario, seed):
+    finding = finding_of(design_of([scenario], seed, regions=24, pseudoatrophy=0.01), seed, 499)
+    return finding and (finding.p_value <= 0.05, finding.direction)
+
+
+def pseudoatrophy(args):
+    """before and after a lasting 1% loss in the first months, with straight courses"""
+    for label, scenario in {
+        "a clinic's schedule": Scenario(60, shares=BOTH, upgrades=0.4),
+        "yearly visits": Scenario(60, visits=(-2, -1, 0, 1, 2)),
+        "visits at 3 and 6 months too": Scenario(60, visits=(-1, -0.5, 0, 0.25, 0.5, 1, 2)),
+    }.items():
+        for slowing, count in ((0, 400), (0.3, 100)):
+            slowed = [replace(scenario, effect=slowing, affected=1)] * count
+            rows = list(filter(None, each(_with_pseudoatrophy, slowed, seeds(count))))
+            report(
+                f"{label}, slowing {slowing}",
+                answered=len(rows),
+                changed=np.mean([changed for changed, _ in rows]),
+                changed_and_faster=np.mean([changed and way == "faster" for changed, way in rows]),
+            )
 
 
 def models(args):
@@ -77,7 +107,7 @@ def models(args):
     for seed in seeds(240):
         sites = list(NO_EFFECT.values())[seed % len(NO_EFFECT)]
         design = design_of(sites, seed, **{} if len(sites) > 1 else {"patients": 60}, regions=24)
-        study = design.study
+        study = design.classified
         held_out = held_out_patients(
             study.periods, study.panel.n_patients, 5, np.random.default_rng(seed)
         )
@@ -95,15 +125,15 @@ def coverage(args):
     rows = []
     for seed in seeds(400):
         scenario = replace((Scenario(), CLINIC)[seed % 2], effect=(0, 0.3, 0.5, 0.8, 0)[seed % 5])
-        study = design_of([scenario], seed, patients=(60, 124, 250)[seed % 3]).study
-        validated = cross_validate(study, 20, np.random.default_rng(seed))
+        design = design_of([scenario], seed, patients=(60, 124, 250)[seed % 3])
+        validated = cross_validate(design.classified, 20, np.random.default_rng(seed))
         performance = validated.concordance
         new = design_of(
             [scenario], seed + 5000, source=seed, patients=600, shares=(0.26, 0.16, 0.58)
         ).study
-        scored = score_patients(
-            fit_model(study, validated.scores, "before-after", "not-detected", {}), new
-        )["score"].to_numpy()
+        scored = score_patients(fit_model(design, validated.scores, Verdict.NOT_DETECTED, {}), new)[
+            "score"
+        ].to_numpy()
         truth = Concordance.of(scored[None], np.ones((1, len(scored)), bool), new.timed_periods).auc
         low, high = performance.interval()
         rows.append(
@@ -136,16 +166,6 @@ def _svm_auc(study, seed):
     return Concordance.of(scores, test, study.periods).auc
 
 
-def patients_for_power(power_at, sizes):
-    """By interpolation on a log scale between the sizes on either side of 80%."""
-    found = []
-    for size in sizes:
-        found.append(power_at(size))
-        if found[-1] >= 0.8:
-            return float(np.exp(np.interp(0.8, found[-2:], np.log(sizes[: len(found)][-2:]))))
-    return np.inf
-
-
 def power(args):
     """patients for 80% power at 0.01; the SVM's threshold comes from 500 cohorts with no effect"""
     thresholds = {}
@@ -153,11 +173,8 @@ def power(args):
         sites = [Scenario(shares=BOTH, effect=effect, affected=affected)]
 
         def test_power(size, sites=sites):
-            studies = (design_of(sites, seed, patients=size) for seed in seeds(150))
-            rng = np.random.default_rng(0)
-            return np.mean(
-                [s.contrast.pattern_p(s.study.sets["joint"], rng, 999) <= 0.01 for s in studies]
-            )
+            findings = (finding_of(design_of(sites, s, patients=size), s) for s in seeds(150))
+            return np.mean([bool(found) and found.p_value <= 0.01 for found in findings])
 
         def svm_power(size, sites=sites):
             def aucs(count, **changes):
@@ -185,7 +202,7 @@ def heterogeneity(args):
         ("one site without", [site, site, replace(site, effect=0)]),
     ):
         found = [
-            site_effects(design_of(sites, s), np.random.default_rng(s)).heterogeneity.p_value
+            site_effects(design_of(sites, s), False, np.random.default_rng(s)).heterogeneity.p_value
             <= 0.05
             for s in seeds(200)
         ]
@@ -193,4 +210,4 @@ def heterogeneity(args):
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, [primary, models, coverage, power, heterogeneity])
+    run_parts(__doc__, [primary, pseudoatrophy, models, coverage, power, heterogeneity])

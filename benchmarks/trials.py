@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from benchmarks.calibration import BOTH, patients_for_power, seeds
-from benchmarks.common import design_of, report, run_parts
+from benchmarks.calibration import BOTH
+from benchmarks.common import design_of, patients_for_power, report, run_parts, seeds
 from bids_msresponse.simulate.cohort import Scenario
 from bids_msresponse.stats.classifiers.predictors import GLOBAL_SETS
 from bids_msresponse.stats.trials.population import estimate_population

@@ -7,22 +7,31 @@ from pathlib import Path
 
 from bids_msresponse import cli, limits
 from bids_msresponse.errors import EXIT_INPUT
+from bids_msresponse.settings import END_POINTS
 
+DRUG, CLINIC_PATIENTS = "alphamab", 400
 MARKER = "SYNTHETIC.txt"
 NOTICE = "Everything in this demo is SYNTHETIC: the scans and the cohort describe no real patient."
 
 
-def _make_data(scans: Path, table: Path) -> None:
-    from bids_msresponse.io.tables import write_table
-    from bids_msresponse.simulate.cohort import Scenario, simulate_cohort
+def _make_scans(scans: Path) -> None:
     from bids_msresponse.simulate.dataset import Course, template_phantom, write_dataset
 
     course = Course((-2.0, 0.0), ((1.3, 1.3, 4.0),) * 2, effect=0.0)
     write_dataset(scans, [(template_phantom(), course)] * 2)
-    write_table(simulate_cohort(Scenario(effect=0.6, upgrades=0.3), seed=0).round(5), table)
 
 
-def _show_truth(scans: Path, derivatives: Path) -> None:
+def _make_clinic(folder: Path) -> tuple[list[Path], dict[str, float]]:
+    """Write a clinic's visits, treatments and events. Returns them, and the true slowings."""
+    from bids_msresponse.simulate.clinic.archive import Clinic, simulate_archive, write_archive
+    from bids_msresponse.simulate.clinic.course import Drug
+
+    drug = Drug(DRUG, lesions=0.7, degeneration=0.15, pseudoatrophy=0.01)
+    archive = simulate_archive(Clinic(CLINIC_PATIENTS, drug), seed=0)
+    return write_archive(archive, folder), archive.against_stay
+
+
+def _show_truth(scans: Path, derivatives: Path, slowings: dict[str, float]) -> None:
     import pandas as pd
 
     from bids_msresponse.simulate.dataset import DEEP_YEARLY_LOSS
@@ -36,9 +45,12 @@ def _show_truth(scans: Path, derivatives: Path) -> None:
             f"{made['lesion_ml'].round(1).tolist()}; left thalamus lost {loss:.1%}, made as about "
             f"{DEEP_YEARLY_LOSS * made['untreated_years'].max():.0%}."
         )
+    made_as = "; ".join(f"{END_POINTS[name]} {share:.0%}" for name, share in slowings.items())
+    print(f"{DRUG} (synthetic) was made to slow {made_as}.")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run the demo in the folder that `argv` names, and return the exit status."""
     parser = argparse.ArgumentParser(prog="bids-msresponse-demo", description=__doc__)
     parser.add_argument("out", type=Path, help="a new or empty folder, or an earlier demo's")
     out = parser.parse_args(argv).out.resolve()
@@ -51,15 +63,17 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"error: {error}. Give the demo a new folder that you can write to.", file=sys.stderr)
         return EXIT_INPUT
     limits.confine_libraries(out)
-    scans, table = out / "synthetic-scans", out / "synthetic-cohort.tsv"
+    scans = out / "synthetic-scans"
     derivatives, analysis = out / "derivatives", out / "analysis"
-    print(f"{NOTICE}\n\nMaking scans of 2 patients, and a table of 124.", flush=True)
-    _make_data(scans, table)
-    for command in ((scans, derivatives, "participant"), (table, analysis, "group")):
+    print(f"{NOTICE}\n\nMaking scans of 2 patients, and a clinic of {CLINIC_PATIENTS}.", flush=True)
+    _make_scans(scans)
+    (visits, treatments, events), slowings = _make_clinic(out / "synthetic-clinic")
+    question = "--treatments", treatments, "--events", events, "--drug", DRUG
+    for command in ((scans, derivatives, "participant"), (visits, analysis, "group", *question)):
         print("\n$ bids-msresponse", *command, flush=True)
         if status := cli.main(list(map(str, command))):
             return status
     print()
-    _show_truth(scans, derivatives)
+    _show_truth(scans, derivatives, slowings)
     print(f"\nOpen {derivatives / 'sub-01.html'} and {analysis / 'group.html'}.\n{NOTICE}")
     return 0

@@ -97,6 +97,17 @@ class GroupRequest(Request):
         count="+",
         table=True,
     )
+    treatments: "PathOrTable | None" = flag(
+        Path,
+        "a table with a row for each course of treatment (default: the dataset's "
+        "phenotype/treatments.tsv)",
+        table=True,
+    )
+    events: "PathOrTable | None" = flag(
+        Path,
+        "a table of relapses, steroids and EDSS (default: the dataset's phenotype/events.tsv)",
+        table=True,
+    )
     exclude: "PathOrTable | None" = flag(
         Path, "a table of patients or visits to leave out", table=True
     )

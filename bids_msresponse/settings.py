@@ -11,6 +11,17 @@ DEFAULT_ATLAS = "neuromorphometrics"
 DEFAULT_SPACE = "MNI152NLin2009aSym"
 FORMAT_VERSION = 1
 PROTOCOLS = ("calibrated", "paper")
+STAY = "stay"
+PATTERN = "pattern"
+END_POINTS = {
+    "new_lesions": "new lesions",
+    "atrophy": "regional atrophy",
+    "disconnection": "disconnection",
+    "brain_volume": "loss of brain volume",
+    "lesion_volume": "growth of lesion volume",
+    PATTERN: "the pattern over all regions",
+}
+"""With their names in words."""
 PRIVATE = ".bids-msresponse"  # In the output folder: locks, records, work files and caches.
 
 
@@ -44,6 +55,32 @@ class Window(NamedTuple):
 class Analysis(Settings):
     """Settings of the group level that the statistics receive."""
 
+    drug: tuple[str, ...] = flag(
+        str,
+        "the treatment in question, for the matched design; several names are one class",
+        default=(),
+        count="+",
+    )
+    versus: tuple[str, ...] = flag(
+        str,
+        "compare with patients who started one of these; the default, stay, is with those who "
+        "changed nothing",
+        default=(STAY,),
+        count="+",
+    )
+    end_point: str | None = flag(
+        str,
+        "the one end point that decides the verdict (default: all, with a family-wise p-value)",
+        choices=tuple(END_POINTS),
+    )
+    rebaseline: float = flag(
+        float,
+        "how long volumes may settle after a start; 0 turns it off (default {default:g})",
+        default=0.5,
+        metavar="YEARS",
+        low=0,
+        high=2,
+    )
     protocol: str = flag(
         str,
         "calibrated (default), or the analysis of Kanber et al. 2019",
@@ -102,6 +139,18 @@ class Analysis(Settings):
     )
     n_cpus: int = 1
     """The threads that the request's cores and memory allow."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.other_drugs and not self.drug:
+            raise InputError("--versus needs --drug, the treatment in question.")
+        if 0 < len(self.other_drugs) < len(self.versus):
+            raise InputError(f"--versus takes {STAY} or drugs' names, not both. Run each alone.")
+
+    @property
+    def other_drugs(self) -> tuple[str, ...]:
+        """The drugs that `versus` names; none, for staying."""
+        return tuple(name for name in self.versus if name.casefold() != STAY)
 
     @property
     def verdict_alpha(self) -> float:

@@ -10,11 +10,10 @@ from unittest import mock
 import pandas as pd
 import pytest
 
+from benchmarks.common import design_for
 from bids_msresponse import cli
 from bids_msresponse.cohort.reading import from_frame
-from bids_msresponse.cohort.schema import in_order
 from bids_msresponse.simulate.cohort import Scenario, simulate_cohort
-from bids_msresponse.stats.analysis import choose_design
 
 ROOT = Path(__file__).parents[1]
 DATA = ROOT.parent / "shared" / "data"
@@ -35,8 +34,8 @@ def cohort(seed=0, **scenario):
     )
 
 
-def design_of(table):
-    return choose_design(in_order(from_frame(table)))
+def design_of(table, **settings):
+    return design_for(from_frame(table), **settings)
 
 
 def study_of(table):

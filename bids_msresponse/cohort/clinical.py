@@ -1,4 +1,4 @@
-"""Timing and covariates, from participants.tsv, the sessions and scans files, and the sidecars."""
+"""Timing, covariates and histories, from a BIDS dataset's tables and sidecars."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
@@ -11,15 +11,19 @@ from bids_msresponse.cohort.columns import Taken, read_sheets, take_columns, typ
 from bids_msresponse.cohort.dictionaries import dictionary_beside, read_dictionaries
 from bids_msresponse.cohort.headers import name_ignored, refuse_arms_and_scanners
 from bids_msresponse.cohort.labels import participant_key, session_key
+from bids_msresponse.cohort.linking import histories_of
+from bids_msresponse.cohort.registry import Registry
 from bids_msresponse.cohort.schema import Column, Type
 from bids_msresponse.cohort.timing import with_times_from_dates
 from bids_msresponse.errors import InputError, noting
+from bids_msresponse.io.names import list_participants
 from bids_msresponse.io.sidecars import Sidecars
 from bids_msresponse.io.tables import only_sheet, refuse_rows, tidy
 
 PER_PATIENT = schema.names([schema.SITE, *schema.PATIENT])
 PER_VISIT = schema.names(schema.TIMING)
 SCANNER = schema.names(schema.SCANNER)
+HISTORY = schema.names(schema.HISTORY)
 DATES = schema.names(schema.TREATMENT_DATES)
 
 AGE_AT_TREATMENT = replace(schema.AGE, name="age_at_treatment", synonyms=("age_at_start",))
@@ -135,15 +139,26 @@ def _first_stated(tables: Iterable[pd.DataFrame], names: list[str]) -> pd.DataFr
     return pd.DataFrame(stated, table.index).reindex(columns=names)
 
 
-def clinical_table(root: Path, visits: Scans) -> pd.DataFrame:
+def _histories(root: Path, visits: pd.DataFrame, registry: Registry | None) -> pd.DataFrame:
+    """The columns `HISTORY`, which are empty without a registry or without dates."""
+    registry = registry or Registry.read(dataset=root)
+    if registry is None or visits["acq_time"].isna().all():
+        return visits.reindex(columns=HISTORY)
+    registry.refuse_strangers(list_participants(root))
+    return histories_of(visits, registry, everyone=True).reindex(columns=HISTORY)
+
+
+def clinical_table(root: Path, visits: Scans, registry: Registry | None = None) -> pd.DataFrame:
     """What a BIDS dataset's tables and sidecars say of some of its visits.
+
+    `registry` stands in for the tables of treatments and events in its `phenotype` folder.
 
     Returns
     -------
     pandas.DataFrame
         A row for each of `visits`, in their order, with the cohort table's columns `PER_PATIENT`,
-        `PER_VISIT` and `SCANNER`. It includes `acq_time`, which must never be written. `clock` is a
-        number that orders a patient's visits, or NaN for all of them.
+        `PER_VISIT`, `HISTORY` and `SCANNER`. It includes `acq_time`, which must never be written.
+        `clock` is a number that orders a patient's visits, or NaN for all of them.
 
     Raises
     ------
@@ -192,6 +207,7 @@ def clinical_table(root: Path, visits: Scans) -> pd.DataFrame:
     table = _first_stated([timed, patient, nearest.loc[places]], PER_PATIENT)
     table["age"] = start_age.fillna(table["age"])
     table = table.join([scanner, timed[PER_VISIT]]).assign(clock=float("nan"))
+    table = table.join(_histories(root, table.assign(participant_id=who), registry))
     days = (timed["acq_time"] - timed["acq_time"].min()).dt.days
     for clock in (timed["age_at_visit"].fillna(age), days, years):
         complete = clock.notna().groupby(who).transform("all")

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from bids_msresponse.cohort.measures import is_measure
+from bids_msresponse.cohort.new_lesions import carried_over
 from bids_msresponse.cohort.plausibility import (
     codes_for_missing,
     outlying_volumes,
@@ -38,6 +39,8 @@ class LeftOut(StrEnum):
     CODE_FOR_MISSING = "code_for_missing"
     ZERO_FOR_MISSING = "zero_for_missing"
     IMPLAUSIBLE = "implausible"
+    NO_HISTORY = "no_history"
+    NO_TIME_ZERO = "no_time_zero"
     NO_SLOPE = "no_slope"
     NO_SCORE = "no_score"
 
@@ -134,9 +137,10 @@ def admit_visits(table: pd.DataFrame, years: pd.Series, rules: Sequence[Rule] = 
         kept = verdicts["cause"] == ""
         apply(Rule(cause, find(table[kept], years[kept]), reason))
     kept = verdicts["cause"] == ""
+    cohort = carried_over(table, years, table.index[kept | (verdicts["cause"] == LeftOut.NO_TIME)])
     return Admission(
-        analysed=table[kept],
-        cohort=table[kept | (verdicts["cause"] == LeftOut.NO_TIME)],
+        analysed=cohort[kept[cohort.index]],
+        cohort=cohort,
         left_out=table[VISIT_KEY].join(verdicts)[~kept],
     )
 

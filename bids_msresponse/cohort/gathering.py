@@ -12,6 +12,8 @@ from bids_msresponse.cohort.exclusions import (
     read_exclusions,
     stored_exclusions,
 )
+from bids_msresponse.cohort.linking import with_histories
+from bids_msresponse.cohort.registry import Registry
 from bids_msresponse.cohort.schema import VISIT_KEY
 from bids_msresponse.cohort.sources import Source, is_dataset, read_source
 from bids_msresponse.errors import InputError
@@ -109,22 +111,38 @@ def _excluding(
     return marked
 
 
-def _read_sources(request: GroupRequest) -> dict[str, Source]:
+def _registry(request: GroupRequest) -> Registry | None:
+    """The tables that `--treatments` and `--events` name; with one, a dataset gives the other."""
+    if request.treatments is None and request.events is None:
+        return None
+    return Registry.read(request.treatments, request.events, request_dataset(request))
+
+
+def request_dataset(request: GroupRequest) -> Path | None:
+    """The BIDS dataset among the request's sources, of which there can be one."""
+    given = (request.source, *request.pool)
+    datasets = [source for source in given if isinstance(source, Path) and is_dataset(source)]
+    if len(set(datasets)) > 1:
+        raise InputError(
+            f"{datasets[0]} and {datasets[1]} are both BIDS datasets, and an output folder has the "
+            "measures of one. Pool the other's output folder, or its group/cohort.tsv."
+        )
+    return datasets[0] if datasets else None
+
+
+def _read_sources(request: GroupRequest, registry: Registry | None) -> dict[str, Source]:
     """By the name that each has as a site, with its own folder's exclusions applied."""
     given = [request.source, *request.pool]
     paths = [s if isinstance(s, Path) else Path(f"site{k}") for k, s in enumerate(given, 1)]
     if len(set(paths)) < len(paths):
         raise InputError(f"{max(paths, key=paths.count)} is given twice. Give each source once.")
-    if request.out in paths and any(isinstance(s, Path) and is_dataset(s) for s in given):
+    if request_dataset(request) and request.out in paths:
         raise InputError(f"{request.out} has the dataset's own measures. Give each source once.")
-    if len(datasets := [s for s in given if isinstance(s, Path) and is_dataset(s)]) > 1:
-        raise InputError(
-            f"{datasets[0]} and {datasets[1]} are both BIDS datasets, and an output folder has the "
-            "measures of one. Pool the other's output folder, or its group/cohort.tsv."
-        )
     sources = {}
     for name, one in zip(site_names(paths), given, strict=True):
-        source = read_source(one, request.out, name if request.pool else reading.DEFAULT_SITE)
+        site = name if request.pool else reading.DEFAULT_SITE
+        # Among other sources, the tables are joined once all are pooled and their sites are known.
+        source = read_source(one, request.out, site, None if request.pool else registry)
         sources[name] = source
         if source.folder and source.folder != request.out:
             sources |= _excluding({name: source}, source.folder, stored_exclusions(source.folder))
@@ -148,8 +166,11 @@ def _with_exclusions(
 
 def gather(request: GroupRequest) -> Cohort:
     """Read and pool the request's sources, and apply its exclusions and labels. Writes nothing."""
-    sources, exclusions = _with_exclusions(_read_sources(request), request)
+    registry = _registry(request)
+    sources, exclusions = _with_exclusions(_read_sources(request, registry), request)
     table = pooling.pool({str(s.file or s.folder or name): s.table for name, s in sources.items()})
+    if registry:
+        table = with_histories(table, registry)
     absent = pd.concat((source.absent for source in sources.values()), ignore_index=True)
     if request.participant_label:
         present = pd.concat([table["participant_id"], absent["participant_id"]]).unique()

@@ -11,10 +11,9 @@ import numpy as np
 import pandas as pd
 
 from bids_msresponse.cohort import schema
+from bids_msresponse.cohort.new_lesions import SINCE_PREVIOUS_VISIT, running_total
 
 LESION_FLOOR_ML = 0.1  # Keeps the logarithm finite for a patient without lesions.
-SINCE_PREVIOUS_VISIT = ("new_lesion_count", "new_lesion_ml")
-"""Measures of an interval, not of a visit. They have no slope, so `linearised` leaves them out."""
 GROWTH_Z = 3.0  # Standard errors: a volume that is stable passes for growing once in 700 times.
 _WHOLE_BRAIN = frozenset(name for name in schema.names(schema.MEASURES) if name[-1] != "_")
 
@@ -159,8 +158,12 @@ def intracranial_ml(table: pd.DataFrame) -> np.ndarray:
 def visit_years(table: pd.DataFrame) -> pd.Series:
     """Each visit's time in years, from an origin that a patient's visits share.
 
-    It is the time from treatment; in a table without any, the date; and failing that, the age.
+    It is the time from the first visit, where a history gives that. Otherwise it is the time from
+    treatment; in a table without any, the date; and failing that, the age.
     """
+    if "days_from_first_visit" in table:
+        others = visit_years(table.drop(columns="days_from_first_visit"))
+        return (table["days_from_first_visit"] / schema.YEAR_DAYS).fillna(others)
     for name in ("years_from_treatment", "acq_time", "age_at_visit"):
         if name in table and table[name].notna().any():
             if name == "acq_time":
@@ -202,9 +205,14 @@ def _grows(table: pd.DataFrame, values: np.ndarray) -> np.ndarray:
 
 
 def linearised(table: pd.DataFrame) -> Measures:
-    """The measures that a cohort table holds, sorted by name and `on_linear_scale`."""
-    names = sorted(c for c in table.columns if is_measure(c) and c not in SINCE_PREVIOUS_VISIT)
+    """The measures of a cohort table that is `in_order`, sorted by name and `on_linear_scale`.
+
+    New lesions become their running total, whose slope is their rate.
+    """
+    names = sorted(filter(is_measure, table.columns))
     values = on_linear_scale(table, names)
+    for name in table.columns.intersection(SINCE_PREVIOUS_VISIT):
+        values[:, names.index(name)] = running_total(table, name)
     present = np.isfinite(values).any(axis=0)
     names, values = np.array(names, str)[present].tolist(), values[:, present]
     undeclared = [k for k, name in enumerate(names) if declared_kind(name) is None]

@@ -202,6 +202,28 @@ TIMING = (
     ),
 )
 
+HISTORY = (
+    _number(
+        "days_from_first_visit", "Time since the patient's first visit", "day", (-30_000, 30_000)
+    ),
+    _number(
+        "first_visit_year", "The calendar year of that visit", "", (1800, 2200), "", Level.PATIENT
+    ),
+    Column(
+        "treatment_history",
+        Type.TEXT,
+        "Each course as [drug, start, end] in JSON, in days from the first visit",
+        level=Level.PATIENT,
+    ),
+    Column(
+        "event_history",
+        Type.TEXT,
+        "Each relapse, course of steroids and EDSS as [event, day, value], likewise",
+        level=Level.PATIENT,
+    ),
+)
+"""What the tables of treatments and events become. They hold no date."""
+
 TREATMENT_DATES = (
     Column(
         "treatment_start",
@@ -383,6 +405,7 @@ MEASURES = (
         "Number of lesions that are new or enlarged since the previous visit that shows lesions",
         "",
         (0, 900),
+        "new_lesions new_t2_lesions new_t2_lesion_count new_or_enlarging_t2_lesions",
     ),
     _number("new_lesion_ml", "Volume of those new or enlarged lesions", "mL", (0, 800)),
     _number("vol_", "Volume of", "mL", (0, MAX_HEAD_ML)),
@@ -396,6 +419,7 @@ COLUMNS = (
     *PATIENT,
     *TIMING,
     *TREATMENT_DATES,
+    *HISTORY,
     *SCANNER,
     *GEOMETRY,
     *PROCESSING,

@@ -21,6 +21,7 @@ from bids_msresponse.cohort import fingerprints, migration, reading, schema
 from bids_msresponse.cohort.clinical import clinical_table
 from bids_msresponse.cohort.eligibility import LeftOut
 from bids_msresponse.cohort.fingerprints import LABELS, Changes
+from bids_msresponse.cohort.registry import Registry
 from bids_msresponse.errors import InputError
 from bids_msresponse.io import folders
 from bids_msresponse.io.names import anatomical_images, list_participants
@@ -109,7 +110,7 @@ def _unmeasured(dataset: Path, participant: str, measured: Collection[tuple]) ->
     return [(participant, s, *said) for s, said in why.items() if (participant, s) not in measured]
 
 
-def from_dataset(dataset: Path, out: Path, site: str) -> Source:
+def from_dataset(dataset: Path, out: Path, site: str, registry: Registry | None) -> Source:
     """The fingerprints in `out` of the dataset's patients, with timing and covariates read afresh.
 
     A visit whose scans are no longer those that were measured is left out.
@@ -138,7 +139,8 @@ def from_dataset(dataset: Path, out: Path, site: str) -> Source:
     standing = {visit: scans[visit] for visit in _visits(table[~stale])}
     timing = table.loc[~stale, []]
     if standing:
-        timing = clinical_table(dataset, standing).drop(columns="clock").set_axis(timing.index)
+        timing = clinical_table(dataset, standing, registry).set_axis(timing.index)
+        timing = timing.drop(columns="clock")
     # Without its record, a visit no longer says which sidecars apply.
     unrecorded = table[[not paths for paths in scans.values()]]
     timing = timing.fillna(unrecorded[table.columns.intersection(schema.names(schema.SCANNER))])
@@ -212,7 +214,9 @@ def from_file(path: Path, site: str) -> Source:
     return Source(_labelled(table, named), file=path, remarks=(remark,) if named else ())
 
 
-def read_source(given: Path | pd.DataFrame, out: Path | None, site: str) -> Source:
+def read_source(
+    given: Path | pd.DataFrame, out: Path | None, site: str, registry: Registry | None = None
+) -> Source:
     """Read a source of any kind.
 
     Parameters
@@ -223,6 +227,8 @@ def read_source(given: Path | pd.DataFrame, out: Path | None, site: str) -> Sour
         The run's output folder, which holds a dataset's fingerprints.
     site
         The site of rows that name none.
+    registry
+        Treatments and events, in place of a dataset's own.
     """
     if isinstance(given, pd.DataFrame):
         return Source(reading.from_frame(given, site=site))
@@ -234,4 +240,4 @@ def read_source(given: Path | pd.DataFrame, out: Path | None, site: str) -> Sour
         return from_folder(given, site)
     if out is None:
         raise InputError(f"{given} is a BIDS dataset. Give the folder of its outputs instead.")
-    return from_dataset(given, out, site)
+    return from_dataset(given, out, site, registry)

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from bids_msresponse.simulate.clinic.course import PSEUDOATROPHY_YEARS
+
 SCANNERS = (  # Name, maker, field strength and slice thickness.
     ("scanner1", "GE", 1.5, 6.0),
     ("scanner2", "Siemens", 1.5, 5.0),
@@ -18,6 +20,28 @@ PAPER_SHARES = (27 / 124, 16 / 124, 60 / 124)
 
 @dataclass(frozen=True)
 class Scenario:
+    """A synthetic cohort with straight courses, and one start of treatment for each patient.
+
+    Attributes
+    ----------
+    regions : int
+        Pairs of regions, each with a volume and a disconnection on both sides.
+    affected : float
+        The share of regions that treatment reaches.
+    pre_years, post_years : float
+        The mean length of each period.
+    noise, decline : float
+        A visit's error and a year's damage, as shares of a region's volume.
+    correlation : float
+        The share of the noise's variance that regions have in common.
+    rate_spread : float
+        The standard deviation of patients' own rates, as a share of the mean rate.
+    post_only_slower : float
+        How much slower the patients decline who are seen only after the start.
+    missing : float
+        The share of regions that a visit lacks.
+    """
+
     patients: int = 124
     regions: int = 72
     effect: float = 0.0
@@ -32,6 +56,8 @@ class Scenario:
     two_arm: bool = False
     shared_slowing: float = 0.0
     """A change of course at the start that has nothing to do with treatment."""
+    pseudoatrophy: float = 0.0
+    """The share of every volume that treatment takes in its first months, for good."""
     upgrades: float = 0.0
     """The share of patients who move to a 3 T scanner, mostly after the start."""
     scanner_column: bool = True
@@ -123,7 +149,9 @@ def simulate_cohort(s: Scenario, seed: int) -> pd.DataFrame:
         measures.append(level + (2 * k - 1) * damage[..., None] + s.noise * error)
 
     icv = rng.normal(1450, 120, s.patients)[patient]
-    volumes = size_ml[:, None] * np.exp(measures[0]) * icv[:, None, None] / 1450
+    shrunk = -np.expm1(-np.maximum(years, 0) / PSEUDOATROPHY_YEARS) * treated[patient]
+    scale = icv / 1450 * (1 - s.pseudoatrophy * shrunk)
+    volumes = size_ml[:, None] * np.exp(measures[0]) * scale[:, None, None]
     disconnection = np.clip(0.35 + 0.8 * measures[1], 0, 1)
     burden = measures[1].mean(axis=(1, 2))
     error = s.noise * rng.standard_normal((3, len(years)))
@@ -132,6 +160,7 @@ def simulate_cohort(s: Scenario, seed: int) -> pd.DataFrame:
         "participant_id": [f"sub-{number + 1:05d}" for number in patient],
         "session_id": [f"ses-{n + 1:02d}" for times in schedules for n in range(len(times))],
         "years_from_treatment": years,
+        "synthetic": "yes",
         "age": rng.uniform(20, 60, s.patients).round(1)[patient],
         "sex": rng.choice(["F", "F", "M"], s.patients)[patient],
         "disease_duration": rng.gamma(6, 1, s.patients).round(1)[patient],

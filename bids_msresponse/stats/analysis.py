@@ -6,8 +6,9 @@ import numpy as np
 import pandas as pd
 
 from bids_msresponse.cohort.eligibility import LeftOut, admit, provenance
+from bids_msresponse.cohort.histories import has_histories
 from bids_msresponse.cohort.measures import linearised
-from bids_msresponse.cohort.schema import PATIENT_KEY, in_order
+from bids_msresponse.cohort.schema import PATIENT_KEY
 from bids_msresponse.errors import InputError
 from bids_msresponse.parallel import Progress, silent
 from bids_msresponse.settings import Analysis
@@ -21,67 +22,108 @@ from bids_msresponse.stats.classifiers.scoring import (
     score_patients,
     training_scores,
 )
-from bids_msresponse.stats.description import describe_cohort, mean_course, without_slopes
+from bids_msresponse.stats.description import mean_course
 from bids_msresponse.stats.designs.before_after import BeforeAfter
+from bids_msresponse.stats.designs.choice import choose_design, with_timing_from_histories
 from bids_msresponse.stats.designs.design import MIN_PATIENTS, Design
-from bids_msresponse.stats.designs.randomised import Randomised, treated_rows
+from bids_msresponse.stats.designs.matched.archive import Archive
+from bids_msresponse.stats.designs.matched.design import Matched
+from bids_msresponse.stats.designs.matched.eligibility import census
+from bids_msresponse.stats.end_points import find_effects
 from bids_msresponse.stats.panel import Panel
 from bids_msresponse.stats.periods import Division
-from bids_msresponse.stats.regions import direction, regional_effects
-from bids_msresponse.stats.results import Primary, Results, Verdict
+from bids_msresponse.stats.records import Verdict
+from bids_msresponse.stats.regions import regional_effects
+from bids_msresponse.stats.results import Primary, Results
+from bids_msresponse.stats.settling import settled_years
 from bids_msresponse.stats.sites import site_effects
 from bids_msresponse.stats.study import Study
 from bids_msresponse.stats.trials.sizing import size_trials, with_odds_ratios
-from bids_msresponse.stats.verdict import recheck, sentence
+from bids_msresponse.stats.verdict import in_words
 
-NO_TIMING = (
-    "No visit has a time from treatment. Add treatment_start to participants.tsv and acq_time to "
-    f"the sessions files, or years_from_treatment. A verdict needs {MIN_PATIENTS} more "
-    "patients whose visits span the start."
+NO_CLASSIFIERS = (
+    "There are no classifiers or scores, which need treated and untreated slopes of different "
+    "patients at one site."
 )
 RESEARCH_ONLY = "This is a research tool: a score must not guide a patient's care."
 
 
-def choose_design(visits: pd.DataFrame, control_arm: str | None = None) -> Design:
-    """Return the design that admitted `visits` have."""
-    treated = treated_rows(visits, control_arm)
-    return BeforeAfter.of(visits) if treated is None else Randomised.of(visits, treated)
+def _drugs(table: pd.DataFrame, settings: Analysis) -> pd.DataFrame | None:
+    """Return each drug's starters and comparators, if the table has histories."""
+    if not has_histories(table):
+        return None
+    visits = Matched.admit(table, replace(settings, window=None)).analysed
+    return None if visits.empty else census(Archive.of(visits, settled_years(settings.rebaseline)))
 
 
 def _prepare(table: pd.DataFrame, settings: Analysis) -> tuple[Design | None, Results]:
-    """Return the design if it can give a verdict, and the results that stand either way."""
-    table = in_order(table)
-    treated = treated_rows(table, settings.control_arm)
-    admitted = admit(table, settings.window, treated is not None)
+    """Return the design if it can give a verdict, and the results that stand either way.
+
+    The table is `with_timing_from_histories`.
+    """
+    kind = choose_design(table, settings)
+    admitted = kind.admit(table, settings)
     provenance(admitted.cohort)
     results = Results(
         protocol=settings.protocol,
-        design=BeforeAfter.name if treated is None else Randomised.name,
+        design=kind.name,
         alpha=settings.verdict_alpha,
         patients=admitted.cohort.groupby(PATIENT_KEY).ngroups,
         visits=len(admitted.cohort),
         verdict=Verdict.WITHHELD,
-        reason=NO_TIMING if len(admitted.cohort) else "Every visit was left out: see left_out.tsv.",
+        reason=kind.no_visits
+        if len(admitted.cohort)
+        else "Every visit was left out: see left_out.tsv.",
         cohort=admitted.cohort,
         left_out=admitted.left_out,
+        slopes=pd.DataFrame(columns=["participant_id", "site", "period"]),
     )
-    visits = admitted.analysed
-    if visits.empty:
-        slopes = pd.DataFrame(columns=["participant_id", "site", "period"])
-        return None, replace(results, patients_needed=MIN_PATIENTS, slopes=slopes)
-    design = BeforeAfter.of(visits) if treated is None else Randomised.of(visits, treated)
-    study = design.study
+    if admitted.analysed.empty:
+        return None, replace(results, patients_needed=MIN_PATIENTS, drugs=_drugs(table, settings))
+    whole = kind(admitted.analysed, settings)
+    design = whole.narrowed()
     results = replace(
         results,
-        patients=study.panel.n_patients,
-        visits=len(visits),
-        left_out=pd.concat([results.left_out, without_slopes(study)], ignore_index=True),
-        slopes=study.slope_table(),
-        description=describe_cohort(study),
+        patients=design.study.panel.n_patients,
+        visits=len(design.visits),
+        left_out=pd.concat([results.left_out, design.unused_patients()], ignore_index=True),
+        description=design.describe(),
+        checks=design.checks(),
     )
     if reason := design.why_withheld():
-        return None, replace(results, reason=reason, patients_needed=design.patients_needed())
-    return design, results
+        slopes = whole.unjudged_slopes()
+        needed = design.patients_needed()
+        return None, replace(results, reason=reason, patients_needed=needed, slopes=slopes)
+    return design, replace(results, wording=design.wording())
+
+
+def _with_verdict(results: Results, design: Design, rng: np.random.Generator) -> Results:
+    finding, checks = find_effects(design, rng), design.checks(rng)
+    detected = finding.p_value <= design.settings.verdict_alpha
+    return replace(
+        results,
+        verdict=design.detected if detected else Verdict.NOT_DETECTED,
+        reason=in_words(design, finding, checks),
+        primary=Primary(str(PRIMARY), None, None, finding.p_value, finding.direction),
+        effects=tuple(finding.effects),
+        pseudoatrophy=design.pseudoatrophy,
+        checks=checks,
+    )
+
+
+def _with_primary_model(
+    results: Results, design: Design, validated: CrossValidation | None
+) -> Results:
+    if not (validated and results.primary):
+        return replace(results, reason=f"{results.reason} {NO_CLASSIFIERS}")
+    concordance = validated.concordance
+    model = fit_model(design, validated.scores, results.verdict, provenance(results.cohort))
+    return replace(
+        results,
+        primary=replace(results.primary, auc=concordance.auc, ci=list(concordance.interval())),
+        model=model,
+        scores=training_scores(model, design.classified, validated.scores),
+    )
 
 
 def _with_models_and_trials(
@@ -103,44 +145,28 @@ def _with_models_and_trials(
         results = replace(results, comparison=comparison)
         scores |= comparison.conventional_scores
     sizes = size_trials(design, results.verdict != Verdict.NOT_DETECTED, settings, progress)
-    return replace(results, trials=with_odds_ratios(sizes, scores, design.study, rng))
+    return replace(results, trials=with_odds_ratios(sizes, scores, design.classified, rng))
 
 
 def analyse(table: pd.DataFrame, settings: Analysis, progress: Progress = silent) -> Results:
     """Analyse a table as `cohort.reading` gives it."""
-    design, results = _prepare(table, settings)
+    design, results = _prepare(with_timing_from_histories(table, settings), settings)
     if design is None:
         return results
-    study, alpha, rng = design.study, settings.verdict_alpha, np.random.default_rng(settings.seed)
-    columns = study.sets[JOINT]
-    p_value = design.contrast.pattern_p(columns, rng)
+    rng, study = np.random.default_rng(settings.seed), design.classified
+    results = _with_verdict(results, design, rng)
     regions = regional_effects(design, rng)
-    tested = regions[regions["measure"].isin([study.measures.names[c] for c in columns])]
-    check = recheck(design, rng)
     validated = cross_validate(study, settings.splits, rng, settings.n_cpus, progress)
-    primary = Primary(
-        model=str(PRIMARY),
-        auc=validated.concordance.auc if validated else None,
-        ci=list(validated.concordance.interval()) if validated else None,
-        p_value=p_value,
-        direction=direction(tested["benefit_z"].to_numpy()),
-        without_months_around_start=check,
-    )
-    verdict = Verdict.EFFECT if p_value <= alpha else Verdict.NOT_DETECTED
-    reason = sentence(primary, tested.iloc[0], alpha)
-    results = replace(results, verdict=verdict, reason=reason, primary=primary, regions=regions)
-    if validated:
-        made_with = provenance(results.cohort)
-        model = fit_model(study, validated.scores, design.name, verdict.value, made_with)
-        scores = training_scores(model, study, validated.scores)
-        results = replace(results, model=model, scores=scores)
-    if len(study.panel.acquisitions) > 1:
-        results = replace(results, sites=site_effects(design, rng))
+    results = _with_primary_model(results, design, validated)
+    results = replace(results, regions=regions, slopes=study.slope_table())
+    if len(design.study.panel.acquisitions) > 1:
+        results = replace(results, sites=site_effects(design, validated is not None, rng))
     if settings.primary_only:
         return results
 
+    tested = regions[regions["measure"].isin(np.array(study.measures.names)[study.sets[JOINT]])]
     leading = tested.groupby(tested["measure"].str[:4])["measure"].head(2).tolist()
-    results = replace(results, course=mean_course(study, leading, design.course_groups()))
+    results = replace(results, course=mean_course(design.compared, leading, design.course_groups()))
     if not validated:
         return results
     return _with_models_and_trials(results, design, validated, settings, rng, progress)
@@ -148,25 +174,22 @@ def analyse(table: pd.DataFrame, settings: Analysis, progress: Progress = silent
 
 def preview(table: pd.DataFrame, settings: Analysis) -> Results:
     """Say who would be analysed, without looking at any effect."""
+    table = with_timing_from_histories(table, settings)
     design, results = _prepare(table, settings)
+    if results.drugs is None:
+        results = replace(results, drugs=_drugs(table, settings))
     if design is None:
         return results
-    untreated, treated = np.bincount(design.study.periods.treated, minlength=2)
-    reason = (
-        f"There are {untreated} untreated (pre or control) and {treated} treated (post) slopes. "
-        f"The {settings.protocol} protocol would give a verdict."
-    )
-    return replace(results, reason=reason)
+    return replace(results, reason=f"{design.outline()} There would be a verdict.")
 
 
 def size_trial(table: pd.DataFrame, settings: Analysis) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Return power against patients, and the patients needed."""
-    design, results = _prepare(table, settings)
+    design, results = _prepare(with_timing_from_histories(table, settings), settings)
     if design is None:
         raise InputError(f"No trial can be sized. {results.reason}")
-    rng = np.random.default_rng(settings.seed)
-    p_value = design.contrast.pattern_p(design.study.sets[JOINT], rng)
-    sizes = size_trials(design, p_value <= settings.verdict_alpha, settings)
+    finding = find_effects(design, np.random.default_rng(settings.seed))
+    sizes = size_trials(design, finding.p_value <= settings.verdict_alpha, settings)
     return sizes.power, sizes.needed
 
 
@@ -175,12 +198,14 @@ def _study_to_score(visits: pd.DataFrame, model: Model) -> Study:
     division = Division.at_start(panel)
     if model.design != BeforeAfter.name:
         division = Division.follow_up(panel, np.ones(panel.n_patients, bool))
-    return Study(visits, panel, linearised(visits), division)
+    return Study(visits, panel, linearised(visits), division).from_rebaseline(
+        model.volumes_from_years
+    )
 
 
 def score(table: pd.DataFrame, model: Model, settings: Analysis) -> Results:
     """Score new patients with a saved model. Nothing is learned from them."""
-    admitted = admit(in_order(table), settings.window)
+    admitted = admit(with_timing_from_histories(table, settings), settings.window)
     for column, value in provenance(admitted.analysed).items():
         if model.provenance.get(column, value) != value:
             raise InputError(

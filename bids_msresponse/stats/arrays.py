@@ -58,3 +58,8 @@ def centred_within(values: np.ndarray, weight: np.ndarray, group: np.ndarray) ->
     """Return (rows, columns) `values` less the weighted mean of each row's group."""
     total = sum_by(group, group.max() + 1)
     return values - divide(total @ (weight * values), total @ weight)[group]
+
+
+def less_part_along(values: np.ndarray, regressor: np.ndarray) -> np.ndarray:
+    """Return each column of `values` less its least-squares fit to that column of `regressor`."""
+    return values - regressor * divide((regressor * values).sum(axis=0), (regressor**2).sum(axis=0))

@@ -79,6 +79,29 @@ class Noise:
         return whitener(self.residuals[:, columns], self.degrees_of_freedom, self.holds_effect)
 
 
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    """A (measure,) `value`, and the (patient, measure) `influence` of each patient on it.
+
+    The influences sum to 0, and their squares sum to the value's variance.
+    """
+
+    value: np.ndarray
+    influence: np.ndarray
+
+    @classmethod
+    def of_ratio(cls, numerators: np.ndarray, denominators: np.ndarray) -> "Estimate":
+        """Estimate the ratio of two sums over patients, from their (patient, measure) terms."""
+        total = denominators.sum(axis=0)
+        value = divide(numerators.sum(axis=0), total)
+        return cls(value, divide(numerators - denominators * value, total))
+
+    @property
+    def standard_error(self) -> np.ndarray:
+        """(measure,)."""
+        return np.linalg.norm(self.influence, axis=0)
+
+
 @dataclass(frozen=True)
 class RateChanges:
     """For each measure, the change in its yearly rate that goes with treatment.
@@ -158,15 +181,19 @@ class Contrast(ABC):
         ]
         return permutation_p(np.concatenate(largest), np.abs(self.signs @ scaled))
 
+    @property
+    def change(self) -> Estimate:
+        """The change in each measure's yearly rate."""
+        return Estimate.of_ratio(self.signs[:, None] * self.scores, self.information)
+
     def rate_changes(self) -> RateChanges:
         """Estimate each measure's change, with a jackknife error that suits few, unequal patients.
 
         The t interval has Kish's effective number of patients, less one, as degrees of freedom.
         """
-        signed, total = self.signs[:, None] * self.scores, self.information.sum(axis=0)
-        change = divide(signed.sum(axis=0), total)
-        influence = divide(signed - self.information * change, total - self.information)
-        error = np.linalg.norm(influence, axis=0)
+        estimate, total = self.change, self.information.sum(axis=0)
+        left_out = divide(estimate.influence * total, total - self.information)
+        change, error = estimate.value, np.linalg.norm(left_out, axis=0)
         effective_patients = divide(total**2, (self.information**2).sum(axis=0))
         known = np.where(effective_patients > 1.5, 1, np.nan)
         margin = error * stats.t.ppf(0.975, np.maximum(effective_patients - 1, 1))
@@ -183,13 +210,29 @@ class SignFlipContrast(Contrast):
         Each patient's share of the regressor along their site's offsets, in orthonormal
         coordinates. The residuals are orthogonal to the offsets, so a flipped regressor loses its
         part along them, and its sum would vary too little without this correction.
+    along_step : (patient,) array
+        The same along the step of pseudoatrophy, which all sites share.
     """
 
     along_offsets: np.ndarray
+    along_step: np.ndarray
+
+    @classmethod
+    def plain(
+        cls, scores: np.ndarray, information: np.ndarray, site: np.ndarray, noise: Noise
+    ) -> "SignFlipContrast":
+        """Build it from scores whose variance needs no correction."""
+        patients, information = len(scores), np.broadcast_to(information, scores.shape)
+        nothing = np.zeros((patients, 1))
+        return cls(scores, information, np.ones(patients), site, noise, nothing, nothing[:, 0])
 
     def among(self, rows: np.ndarray) -> Contrast:
         share = self.information[rows].max(axis=1).sum() / self.information.max(axis=1).sum()
-        rescaled = replace(self, along_offsets=self.along_offsets[rows] / np.sqrt(share))
+        rescaled = replace(
+            self,
+            along_offsets=self.along_offsets[rows] / np.sqrt(share),
+            along_step=self.along_step[rows] / np.sqrt(share),
+        )
         return Contrast.among(rescaled, rows)
 
     def relabel(self, count: int, rng: np.random.Generator) -> np.ndarray:
@@ -198,7 +241,7 @@ class SignFlipContrast(Contrast):
     def relative_variance(self, signs: np.ndarray) -> np.ndarray:
         parts = (signs[:, rows] @ self.along_offsets[rows] for rows in runs_of(self.site))
         lost = sum(np.square(part).sum(axis=1) for part in parts)
-        return np.maximum(1 - lost, 1e-6)
+        return np.maximum(1 - lost - np.square(signs @ self.along_step), 1e-6)
 
     def pattern_statistic(self, signs: np.ndarray, whitened: np.ndarray) -> np.ndarray:
         return np.square(signs @ whitened).sum(axis=1) / self.relative_variance(signs)

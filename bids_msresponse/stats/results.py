@@ -1,7 +1,6 @@
 """What an analysis found, as typed records, and as `summary.json` and the tables show it."""
 
-from dataclasses import asdict, dataclass, fields
-from enum import StrEnum
+from dataclasses import asdict, dataclass, field, fields, is_dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +9,8 @@ import pandas as pd
 from bids_msresponse.settings import FORMAT_VERSION
 from bids_msresponse.stats.classifiers.comparison import ModelComparison
 from bids_msresponse.stats.classifiers.model import Model
-from bids_msresponse.stats.regions import Direction
+from bids_msresponse.stats.records import Checks, Direction, Effect, Verdict, Wording
+from bids_msresponse.stats.settling import Pseudoatrophy
 from bids_msresponse.stats.sites import SiteEffects
 from bids_msresponse.stats.trials.sizing import TrialSizes
 
@@ -18,20 +18,11 @@ if TYPE_CHECKING:
     from bids_msresponse.stats.paper.tables import PaperTables
 
 
-class Verdict(StrEnum):
-    """The answer. The manual's page on the verdict says what each shows."""
-
-    EFFECT = "effect"
-    NOT_DETECTED = "not-detected"
-    WITHHELD = "withheld"
-
-
-@dataclass(frozen=True)
-class Recheck:
-    """The test on fewer visits. Its p-value is None where too few patients remain."""
-
-    p_value: float | None
-    patients: int
+EFFECT_COLUMNS = [
+    *("end_point", "arm", "slowing", "low", "high", "rate_treated", "rate_comparator", "unit"),
+    *("difference", "difference_low", "difference_high", "direction", "p_value", "p_familywise"),
+    *("e_value", "e_value_limit"),
+]
 
 
 @dataclass(frozen=True)
@@ -43,7 +34,6 @@ class Primary:
     ci: list[float] | None
     p_value: float
     direction: Direction
-    without_months_around_start: Recheck | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +54,12 @@ class Results:
     left_out: pd.DataFrame
     patients_needed: int | None = None
     primary: Primary | None = None
+    wording: Wording | None = None
+    effects: tuple[Effect, ...] = ()
+    pseudoatrophy: Pseudoatrophy | None = None
+    checks: Checks = field(default_factory=Checks)
     model: Model | None = None
+    drugs: pd.DataFrame | None = None
     slopes: pd.DataFrame | None = None
     description: pd.DataFrame | None = None
     regions: pd.DataFrame | None = None
@@ -84,7 +79,8 @@ class Results:
     @cached_property
     def tables(self) -> dict[str, pd.DataFrame]:
         """Every table, by its path under `group/` without `.tsv`."""
-        named = {field.name: getattr(self, field.name) for field in fields(self)}
+        named = {own.name: getattr(self, own.name) for own in fields(self)} | vars(self.checks)
+        named["effects"] = _effects_table(self.effects) if self.effects else None
         named |= {"models": self.models, "sites": self.sites and self.sites.table}
         if self.comparison:
             named |= {"dimensions": self.comparison.dimensions, "roc": self.comparison.roc}
@@ -101,6 +97,12 @@ class Results:
     @cached_property
     def summary(self) -> dict[str, Any]:
         """The content of `summary.json`."""
+        checks = {
+            name: asdict(check) if is_dataclass(check) and not isinstance(check, type) else check
+            for name, check in vars(self.checks).items()
+            if not isinstance(check, pd.DataFrame | None)
+        }
+        recheck = {"without_months_around_start": checks.pop("without_months_around_start", None)}
         summary: dict[str, Any] = {
             "format_version": FORMAT_VERSION,
             "protocol": self.protocol,
@@ -109,12 +111,19 @@ class Results:
             "visits": self.visits,
             "verdict": self.verdict.value,
             "reason": self.reason,
-            "primary": self.primary and asdict(self.primary),
+            "primary": self.primary and asdict(self.primary) | recheck,
+            "effects": [_effect_summary(effect) for effect in self.effects],
+            "pseudoatrophy": self.pseudoatrophy and asdict(self.pseudoatrophy),
+            **checks,
             "models": [] if self.models is None else _model_summaries(self.models),
             "alpha": self.alpha,
         }
         if self.patients_needed is not None:
             summary["patients_needed"] = self.patients_needed
+        if self.drugs is not None:
+            summary["drugs"] = self.drugs.to_dict("records")
+        if self.checks.eligibility is not None:
+            summary["eligibility"] = self.checks.eligibility.to_dict("records")
         if self.sites:
             summary["heterogeneity"] = asdict(self.sites.heterogeneity)
             summary["sites"] = self.sites.table.to_dict("records")
@@ -123,6 +132,19 @@ class Results:
         if self.trials:
             summary["sample_sizes"] = self.trials.needed.to_dict("records")
         return summary
+
+
+def _effect_summary(effect: Effect) -> dict[str, Any]:
+    return asdict(effect) | {"ci": list(effect.ci), "difference_ci": list(effect.difference_ci)}
+
+
+def _effects_table(effects: tuple[Effect, ...]) -> pd.DataFrame:
+    table = pd.DataFrame(map(asdict, effects))
+    table[["low", "high"]] = table["ci"].tolist()
+    table[["difference_low", "difference_high"]] = table["difference_ci"].tolist()
+    words = ["end_point", "arm", "unit", "direction"]
+    table = table[EFFECT_COLUMNS]
+    return table.astype({name: str if name in words else float for name in EFFECT_COLUMNS})
 
 
 def _model_summaries(models: pd.DataFrame) -> list[dict]:

@@ -38,9 +38,9 @@ class SiteEffects:
     heterogeneity: Heterogeneity
 
 
-def _left_out_auc(study: Study, slopes: np.ndarray, site: int) -> float:
+def _left_out_auc(study: Study, slopes: np.ndarray, name: str) -> float:
     """Return a site's AUC under a model of the others. Its offsets take no labels, so are kept."""
-    held_out, periods = study.panel.site == site, study.periods
+    held_out, periods = (study.panel.patients["site"] == name).to_numpy(), study.periods
     scores = primary_scores(study, slopes, held_out)
     return Concordance.of(scores[None], held_out[periods.patient][None], periods).auc
 
@@ -71,24 +71,26 @@ def _heterogeneity_p(
     return float(permutation_p(between[1:], between[0]))
 
 
-def site_effects(design: Design, rng: np.random.Generator) -> SiteEffects:
+def site_effects(design: Design, classified: bool, rng: np.random.Generator) -> SiteEffects:
     """Estimate and test the effect at each site.
 
     A site's effect is measured along the pattern found at the other sites, so that its own noise
-    cannot make it look large. The unit is one visit's noise per year.
+    cannot make it look large. The unit is one visit's noise per year. Each site's AUC is given if
+    the cohort could be `classified`.
     """
     study, contrast, columns = design.study, design.contrast, design.study.sets[JOINT]
     scores = contrast.signs[:, None] * contrast.whitened(columns)
     information = contrast.information[:, columns].mean(axis=1)
-    slopes, rows = study.slopes.learned_from(None), []
+    slopes, rows = design.classified.slopes.learned_from(None) if classified else None, []
     for number, name in enumerate(study.panel.acquisitions):
         here = contrast.site == number
         row = {
             "site": name,
             "patients": (study.panel.site == number).sum(),
             "informative": here.sum(),
-            "auc_left_out": _left_out_auc(study, slopes, number),
         }
+        if slopes is not None:
+            row["auc_left_out"] = _left_out_auc(design.classified, slopes, name)
         if here.sum() >= MIN_SITE_PATIENTS:
             row["p_value"] = contrast.among(here).pattern_p(columns, rng, RELABELLINGS)
             if not here.all():

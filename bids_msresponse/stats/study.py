@@ -1,13 +1,16 @@
 """One cohort, made ready for every analysis: its measures, offsets, periods and slopes."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
-from bids_msresponse.cohort.measures import Measures
+from bids_msresponse.cohort.measures import Measures, is_volume, unsided
 from bids_msresponse.stats.classifiers.predictors import predictor_sets
+from bids_msresponse.stats.contrast import MIN_NOISE_DEGREES_OF_FREEDOM, Estimate, Noise
+from bids_msresponse.stats.covariance import winsorised
 from bids_msresponse.stats.lines import LineFits
 from bids_msresponse.stats.offsets import OffsetModel
 from bids_msresponse.stats.panel import Panel
@@ -60,6 +63,21 @@ class Study:
     sided: Measures
     division: Division
 
+    def without(self, visits: np.ndarray, names: Iterable[str]) -> "Study":
+        """Return it with those of `measures` missing at the (visit,) mask `visits`."""
+        hidden = visits[:, None] & np.isin(list(map(unsided, self.sided.names)), list(names))
+        if not hidden.any():
+            return self
+        values = np.where(hidden, np.nan, self.sided.values)
+        return replace(self, sided=replace(self.sided, values=values))
+
+    def from_rebaseline(self, years: float) -> "Study":
+        """Return it with volumes entering each later period only `years` after time zero."""
+        if not years:
+            return self
+        settling = self.division.later & (self.panel.years < years)
+        return self.without(settling, filter(is_volume, self.measures.names))
+
     @cached_property
     def measures(self) -> Measures:
         """The measures with left and right averaged, as every test takes them."""
@@ -84,6 +102,33 @@ class Study:
     def corrected(self) -> np.ndarray:
         """(visit, measure): `measures` without the offsets."""
         return self.offsets.corrected(self.measures.values)
+
+    @cached_property
+    def _patient_rates(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each patient's slopes through all visits, and weights that level off with length."""
+        lines = self.offsets.lines
+        slopes, typical = lines.slopes(self.corrected), np.median(lines.precision[lines.has_slope])
+        return slopes, np.broadcast_to(lines.precision / (lines.precision + typical), slopes.shape)
+
+    @cached_property
+    def mean_rate(self) -> Estimate:
+        """Each measure's yearly rate over all patients, without regard to treatment."""
+        slopes, weight = self._patient_rates
+        return Estimate.of_ratio(weight * slopes, weight)
+
+    @cached_property
+    def noise(self) -> Noise:
+        """The residuals about each patient's line, without regard to treatment.
+
+        Where most patients have only two visits, their slopes have to show the noise.
+        """
+        lines, (slopes, weight) = self.offsets.lines, self._patient_rates
+        degrees_of_freedom = lines.degrees_of_freedom.max(axis=1).sum()
+        residuals = self.offsets.residuals(self.measures.values)
+        if degrees_of_freedom < max(MIN_NOISE_DEGREES_OF_FREEDOM, len(slopes) / 2):
+            residuals = (slopes - self.mean_rate.value) * np.sqrt(weight)
+            degrees_of_freedom = lines.has_slope.any(axis=1).sum() - 1
+        return Noise(winsorised(residuals[residuals.any(axis=1)]), degrees_of_freedom)
 
     @cached_property
     def timed_periods(self) -> Periods:

@@ -1,59 +1,71 @@
-"""The answer in one sentence."""
+"""The answer in words: what was found, each end point's size, and what the design cannot show."""
 
-import numpy as np
-import pandas as pd
-
-from bids_msresponse.cohort.schema import in_order
-from bids_msresponse.stats.classifiers.predictors import JOINT
-from bids_msresponse.stats.designs.before_after import NEAR_START_YEARS, BeforeAfter
+from bids_msresponse.settings import END_POINTS, PATTERN
 from bids_msresponse.stats.designs.design import Design
-from bids_msresponse.stats.regions import Direction
-from bids_msresponse.stats.results import Primary, Recheck
+from bids_msresponse.stats.end_points import Finding
+from bids_msresponse.stats.records import Checks, Direction, Effect, Recheck
+from bids_msresponse.stats.settling import Pseudoatrophy
 
 COURSES = {
     Direction.SLOWER: "damage was slower",
     Direction.FASTER: "damage was faster",
-    Direction.MIXED: "regions changed both ways",
+    Direction.MIXED: "some damage was slower and some faster",
 }
 
 
-def recheck(design: Design, rng: np.random.Generator) -> Recheck | None:
-    """Repeat a before-after test without the months around the start."""
-    if not isinstance(design, BeforeAfter):
-        return None
-    visits = design.study.visits
-    kept = visits[visits["years_from_treatment"].abs() > NEAR_START_YEARS]
-    if kept.empty:
-        return Recheck(None, 0)
-    away = BeforeAfter.of(in_order(kept))
-    p_value = None if away.why_withheld() else away.contrast.pattern_p(away.study.sets[JOINT], rng)
-    return Recheck(p_value, int(away.study.panel.spans_start.sum()))
-
-
-def sentence(primary: Primary, strongest: pd.Series, alpha: float) -> str:
-    """Return the verdict for a reader. `strongest` is the leading row of `regions.tsv`."""
-    check, figures = primary.without_months_around_start, f"p = {primary.p_value:.2g}"
-    if primary.ci and primary.auc is not None:
-        figures += "; AUC {:.2f}, 95% interval {:.2f} to {:.2f}".format(primary.auc, *primary.ci)
-    if primary.p_value > alpha:
-        subject = (
-            "change of course at the start of treatment" if check else "difference between the arms"
+def _size(effect: Effect) -> str:
+    name, (low, high) = END_POINTS[effect.end_point], effect.ci
+    if effect.slowing is None or low is None or high is None:
+        return (
+            f"{name} unknown ({effect.rate_treated:+.2f} against {effect.rate_comparator:+.2f} "
+            f"{effect.unit})"
         )
-        return f"No {subject} was detected ({figures}), which does not show that there is none."
-    course = COURSES[primary.direction]
-    rates = (
-        f"most clearly in {strongest['measure']} ({strongest['rate_treated']:+.2f} against "
-        f"{strongest['rate_untreated']:+.2f} {strongest['unit']})"
+    return f"{name} {100 * effect.slowing:.0f}% ({100 * low:.0f} to {100 * high:.0f})"
+
+
+def _step(step: Pseudoatrophy | None) -> str:
+    if not (step and step.evident):
+        return ""
+    return (
+        f"At the start, {step.measure} made a step of {step.percent:+.1f}% ({step.ci[0]:+.1f} to "
+        f"{step.ci[1]:+.1f}), which is not counted as damage."
     )
+
+
+def _survival(check: Recheck | None, alpha: float) -> str:
     if check is None:
-        return f"The arms differed ({figures}): {course} on treatment, {rates}."
-    if check.p_value is None:
-        survival = "too few patients remain to check this"
-    else:
+        return ""
+    survival = "too few patients remain to check this"
+    if check.p_value is not None:
         outcome = "survives" if check.p_value <= alpha else "does not survive"
         survival = f"the change {outcome} (p = {check.p_value:.2g} in {check.patients} patients)"
-    return (
-        f"The course changed at the start of treatment ({figures}): {course} afterwards, {rates}; "
-        f"without the six months on either side of the start, {survival}. "
-        "With no control arm, this does not show that the treatment caused it."
-    )
+    return f"Without the six months on either side of the start, {survival}."
+
+
+def _shams(checks: Checks, alpha: float) -> str:
+    shams = {"before": checks.sham_before, "after": checks.sham_after}
+    tested = {when: s.p_value for when, s in shams.items() if s and s.p_value is not None}
+    if not tested:
+        return ""
+    figures = " and ".join(f"p = {p_value:.2g} {when} it" for when, p_value in tested.items())
+    alone = ", so this cohort's course also changes by itself" * (min(tested.values()) <= alpha)
+    return f"At sham starts, the same test gives {figures}{alone}."
+
+
+def in_words(design: Design, finding: Finding, checks: Checks) -> str:
+    """Return the verdict for a reader. It quotes the end points' sizes, and no single region."""
+    wording, alpha = design.wording(), design.settings.verdict_alpha
+    chosen = design.settings.end_point
+    p_value = f"p = {finding.p_value:.2g}"
+    p_value = f"{p_value} for {END_POINTS[chosen]}" if chosen else f"family-wise {p_value}"
+    sizes = "; ".join(_size(effect) for effect in finding.effects if effect.end_point != PATTERN)
+    sentences = [f"{wording.not_found} ({p_value}), which does not show that there is none."]
+    cautions = []
+    if finding.p_value <= alpha:
+        sentences = [f"{wording.found} ({p_value}): {COURSES[finding.direction]}."]
+        cautions = [_survival(checks.without_months_around_start, alpha), _shams(checks, alpha)]
+        cautions.append(wording.limit)
+    if sizes:
+        sentences.append(f"Slowing, with 95% intervals: {sizes}.")
+    sentences += [_step(design.pseudoatrophy), *design.remarks, *wording.remarks, *cautions]
+    return " ".join(filter(None, sentences))

@@ -9,8 +9,7 @@ from bids_msresponse import __version__
 from bids_msresponse.cohort import privacy
 from bids_msresponse.cohort.eligibility import LeftOut
 from bids_msresponse.cohort.exclusions import store_exclusions
-from bids_msresponse.cohort.gathering import Cohort, gather
-from bids_msresponse.cohort.sources import is_dataset
+from bids_msresponse.cohort.gathering import Cohort, gather, request_dataset
 from bids_msresponse.errors import InputError
 from bids_msresponse.io.files import write_json
 from bids_msresponse.io.folders import COHORT, SUMMARY, check_destination, describe, group_outputs
@@ -27,7 +26,7 @@ from bids_msresponse.workflows.console import naming_ignored_columns, say, showi
 NAMED_ON_SCREEN = 20
 BY_DESIGN = (
     *(LeftOut.WINDOW, LeftOut.AFTER_TREATMENT, LeftOut.STEROIDS),
-    *(LeftOut.NO_SLOPE, LeftOut.NO_SCORE),
+    *(LeftOut.NO_SLOPE, LeftOut.NO_SCORE, LeftOut.NO_TIME_ZERO),
 )
 """The causes for leaving a visit out that ask nothing of the user, so only a dry run names them."""
 
@@ -103,6 +102,11 @@ def _tell(results: Results, cohort: Cohort, settings: Analysis, everyone: bool) 
         f"{results.patients} patients, {results.visits} visits, {results.design} design; "
         f"{len(left_out)} patients or visits left out."
     )
+    if results.drugs is not None:
+        say("Patients who had each treatment, and who could be compared, against staying:")
+        say(results.drugs.to_string(index=False))
+    if everyone and results.checks.eligibility is not None:
+        say(results.checks.eligibility.to_string(index=False))
 
 
 def _stage(
@@ -145,8 +149,7 @@ def _stage(
 
 def run_group(request: GroupRequest, out: Path) -> int:
     """Analyse the request's sources into the folder `out`, and return the exit status."""
-    paths = [path for path in (request.source, *request.pool) if isinstance(path, Path)]
-    check_destination(out, next(filter(is_dataset, paths), None))
+    check_destination(out, request_dataset(request))
     model = read_model(request.model) if request.model else None
     with naming_ignored_columns() as ignored:
         cohort, settings = prepare(request)

@@ -29,7 +29,7 @@ def _show(plan: Plan, request: ParticipantRequest) -> None:
             ]
             used += [visit.lesions.name] if visit.lesions else []
             say(f"{visit.name} ({when}): {', '.join(used)}")
-    untimed = sum(job.clinical["years_from_treatment"].isna().sum() for job in plan.jobs)
+    untimed = sum((~job.timed).sum() for job in plan.jobs)
     todo = [job for job in plan.jobs if not job.is_current()]
     seconds = VISIT_SECONDS * sum(len(job.visits) for job in todo)
     minutes = seconds / 60 / workers(todo, request.n_cpus, request.mem_mb)

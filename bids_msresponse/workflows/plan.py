@@ -77,6 +77,11 @@ class Job:
         return f"{self.participant}.html", table.removesuffix("tsv") + "json", table
 
     @property
+    def timed(self) -> pd.Series:
+        """Whether each visit has a time from treatment, or a place in a history."""
+        return _timed(self.clinical)
+
+    @property
     def summary_digest(self) -> str:
         """Changes whenever `summary_files` would, the measures apart."""
         return digest_of(self.clinical.dropna(axis=1, how="all").to_csv(), self.synthetic)
@@ -213,16 +218,20 @@ def _check_resources(
     return atlas
 
 
+def _timed(visits: pd.DataFrame) -> pd.Series:
+    return visits.filter(["years_from_treatment", "days_from_first_visit"]).notna().any(axis=1)
+
+
 def _would_lose_timing(job: Job) -> bool:
     """Whether the folder has times for the patient, and the dataset now gives none."""
-    if job.clinical["years_from_treatment"].notna().any():
+    if job.timed.any():
         return False
     try:
         table = read_fingerprints(job.out, [job.participant])
         noted, _ = apply_noted_timing(job.out, table)
     except (InputError, FileNotFoundError, NotADirectoryError):
         return False
-    return any(own["years_from_treatment"].notna().any() for own in (table, noted))
+    return any(_timed(own).any() for own in (table, noted))
 
 
 def _admit(job: Job, readable: bool, plan: Plan) -> None:

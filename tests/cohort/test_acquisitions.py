@@ -277,3 +277,9 @@ def test_a_step_of_2_percent_at_a_change_in_the_sidecars_is_no_effect(tmp_path, 
     columns = protocols.iloc[changed.astype(int)].set_axis(null.index)
     assert p_value(stepped) < 0.01
     assert 0.05 < p_value(stepped.join(columns)) == pytest.approx(p_value(null.join(columns)))
+
+
+def test_a_new_flair_at_the_start_of_treatment_leaves_the_test_of_volumes_as_it_was():
+    table = cohort(regions=3, effect=0.5, affected=1).filter(regex="^(?!disc_|lesion_)")
+    changed = table.assign(flair_slice_mm=np.where(table["years_from_treatment"] > 0, 1, 3))
+    assert p_value(changed) == pytest.approx(p_value(table))

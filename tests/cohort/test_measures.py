@@ -42,6 +42,7 @@ def test_an_undeclared_volume_that_grows_is_not_claimed_as_tissue(seed):
     benefit = dict(zip(measures.names, measures.benefit, strict=True))
     assert benefit == {"brain_ml": 1, "lesion_ml": -1, "lesion_count": -1, "vol_x": 0} | {
         "vol_caudate": 1,
+        "new_lesion_count": -1,
         **{f"{kind}_region0{k}": sign for kind, sign in (("vol", 1), ("disc", -1)) for k in (1, 2)},
     }
 

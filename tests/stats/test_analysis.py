@@ -20,8 +20,8 @@ def reasons(results):
 @pytest.mark.parametrize(
     ("name", "verdict", "low", "high"),
     [
-        ("effect", "effect", 0.94, 1),
-        ("effect-clinic", "effect", 0.84, 1),
+        ("effect", "changed", 0.94, 1),
+        ("effect-clinic", "changed", 0.84, 1),
         *((name, "not-detected", 0.38, 0.62) for name in ("null", "null-schedule", "null-upgrade")),
     ],
 )
@@ -37,7 +37,10 @@ def test_reference_cohorts(name, verdict, low, high):
 @pytest.mark.parametrize("two_arm", [False, True])
 def test_direction(effect, direction, two_arm):
     summary = api.analyse(cohort(effect=effect, two_arm=two_arm, noise=0.008), **QUICK).summary
-    assert (summary["verdict"], summary["primary"]["direction"]) == ("effect", direction)
+    assert (summary["verdict"], summary["primary"]["direction"]) == (
+        "effect" if two_arm else "changed",
+        direction,
+    )
 
 
 def test_shrinking_ventricles_are_not_damage():
@@ -49,10 +52,10 @@ def test_shrinking_ventricles_are_not_damage():
 
 
 def test_a_flare_before_the_start_does_not_survive_the_recheck():
-    table = cohort(visits=(-2, -1, -0.1, 1, 2))
+    table = cohort(1, visits=(-2, -1, -0.1, 1, 2))
     table.loc[table.years_from_treatment == -0.1, table.filter(like="disc_").columns] += 0.04
     summary = api.analyse(table, **QUICK).summary
-    assert summary["verdict"] == "effect"
+    assert summary["verdict"] == "changed"
     assert "does not survive" in summary["reason"]
 
 
@@ -103,7 +106,7 @@ def test_visits_left_out_are_listed_with_their_reason():
     assert len(found) == 45
 
 
-@pytest.mark.parametrize(("effect", "verdict"), [(0.0, "not-detected"), (0.9, "effect")])
+@pytest.mark.parametrize(("effect", "verdict"), [(0.0, "not-detected"), (0.9, "changed")])
 @pytest.mark.parametrize("protocol", ["calibrated", "paper"])
 def test_untidy_data_neither_stop_the_analysis_nor_decide_it(effect, verdict, protocol):
     table = cohort(effect=effect, missing=0.05, regions=6, affected=0.5).assign(
@@ -129,7 +132,7 @@ def test_a_table_may_hold_few_measures(kept):
     table = cohort(effect=1.0, affected=1.0, noise=0.004).filter(
         regex=f"^(participant_id|years_from_treatment|{kept})$"
     )
-    assert api.analyse(table, **SMALL).summary["verdict"] == "effect"
+    assert api.analyse(table, **SMALL).summary["verdict"] == "changed"
 
 
 def test_measures_that_never_vary_are_no_effect():

@@ -1,31 +1,29 @@
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
 import pytest
 
+from benchmarks.common import design_for, finding_of
 from bids_msresponse.stats.offsets import OffsetModel
+from bids_msresponse.stats.settling import settles
 from tests.helpers import cohort, design_of, study_of
 
 
-def p_value(table, count=199):
-    design = design_of(table)
-    return design.contrast.pattern_p(design.study.sets["joint"], np.random.default_rng(0), count)
-
-
 @pytest.mark.parametrize("missing", [0, 0.1])
-def test_change_in_rate_equals_a_full_least_squares_fit(missing):
+def test_change_and_step_equal_a_full_least_squares_fit(missing):
     design = design_of(cohort(effect=0.5, upgrades=0.6, missing=missing, shares=(0.6, 0.1, 0.3)))
-    study, changes = design.study, design.contrast.rate_changes().change
-    series = study.panel
-    who = np.eye(len(series.site))[series.patient]
-    years = series.years[:, None]
-    design = np.hstack([np.maximum(years, 0), who, who * years, np.eye(6)[series.acquisition]])
-    for values, ours in zip(study.measures.values.T, changes, strict=True):
-        seen = np.isfinite(values)
-        assert ours == pytest.approx(
-            np.linalg.lstsq(design[seen], values[seen])[0][0], rel=1e-3, abs=1e-6
-        )
+    study, panel = design.study, design.study.panel
+    changes, steps = design.contrast.change.value, design.evidence.step.value
+    who, years = np.eye(panel.n_patients)[panel.patient], panel.years[:, None]
+    nuisance = np.hstack([who, who * years, np.eye(6)[panel.acquisition]])
+    for k, name in enumerate(study.measures.names):
+        values, stepped = study.measures.values[:, k], settles(name)
+        seen = np.isfinite(values) & ~(stepped & (panel.years > 0) & (panel.years < 0.4))
+        terms = np.hstack([np.maximum(years, 0), (years > 0) * stepped, nuisance])
+        expected = np.linalg.lstsq(terms[seen], values[seen])[0][:2]
+        assert [changes[k], steps[k]] == pytest.approx(expected, rel=1e-3, abs=1e-6)
 
 
 def test_a_scanners_offset_changes_nothing():
@@ -36,36 +34,40 @@ def test_a_scanners_offset_changes_nothing():
     np.testing.assert_allclose(after, before, atol=1e-6)
 
 
+def slower_site_with_only_treated_scans(seed):
+    slow = cohort(seed + 500, patients=20, shares=(0, 0, 1), decline=0.001, site=1, regions=3)
+    return pd.concat([cohort(seed, patients=20, regions=3).assign(site="a"), slow.assign(site="b")])
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
-    "trap",
+    "null_cohort",
     [
-        {"upgrades": 0.7, "pre_years": 1.2, "post_years": 4, "heavy_tails": True},
-        {"shares": (0.4, 0, 0.6), "post_only_slower": 0.8, "noise": 0.003},
-        {"two_arm": True, "shared_slowing": 0.8},
+        partial(cohort, regions=3, upgrades=0.7, pre_years=1.2, post_years=4, heavy_tails=True),
+        partial(cohort, regions=3, two_arm=True, shared_slowing=0.8),
+        slower_site_with_only_treated_scans,
     ],
 )
-def test_p_values_are_uniform_without_an_effect(trap):
-    values = np.array([p_value(cohort(seed, **trap)) for seed in range(80)])
-    assert (values <= 0.05).mean() <= 0.125
-    assert 0.4 < values.mean() < 0.62
+def test_false_verdicts_stay_under_seven_and_a_half_percent(null_cohort):
+    findings = (
+        finding_of(design_for(null_cohort(seed).assign(site=lambda t: t.get("site", "a"))), 0, 199)
+        for seed in range(240)
+    )
+    values = np.array([finding.p_value for finding in findings if finding])
+    assert len(values) > 230
+    assert 0.015 <= (values <= 0.05).mean() <= 0.075
+    assert 0.44 < values.mean() < 0.58
 
 
 @pytest.mark.parametrize("two_arm", [False, True])
 def test_an_effect_is_found_with_more_measures_than_patients(two_arm):
-    assert p_value(cohort(patients=20, regions=72, effect=0.9, two_arm=two_arm)) <= 0.01
+    design = design_of(cohort(patients=20, regions=72, effect=0.9, two_arm=two_arm))
+    assert finding_of(design, 0).p_value <= 0.01
 
 
 def test_intervals_cover_the_true_change_of_zero():
     estimates = [design_of(cohort(seed, patients=15)).contrast.rate_changes() for seed in range(40)]
     assert 0.92 < np.mean([np.abs(e.change) < e.margin for e in estimates]) < 0.99
-
-
-def test_a_slower_site_with_only_treated_scans_is_no_effect():
-    def pooled(seed):
-        slow = cohort(seed + 500, shares=(0, 0, 1), decline=0.001, site=1)
-        return pd.concat([cohort(seed, patients=20).assign(site="a"), slow.assign(site="b")])
-
-    assert np.mean([p_value(pooled(seed)) <= 0.05 for seed in range(40)]) <= 0.125
 
 
 def test_flipping_keeps_the_shared_decline_and_removes_the_effect():

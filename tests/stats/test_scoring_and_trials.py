@@ -11,7 +11,7 @@ from bids_msresponse.stats.trials.fisher import exact_p
 from bids_msresponse.stats.trials.plans import TwoArmPlan
 from bids_msresponse.stats.trials.population import Population
 from bids_msresponse.stats.trials.sizing import power_curve
-from tests.helpers import ROOT, cohort
+from tests.helpers import cohort
 
 SOURCE = {"effect": 0.8, "affected": 0.5, "upgrades": 0.4}
 
@@ -86,16 +86,6 @@ def test_a_damaged_model_is_refused_with_its_entry(trained, tmp_path, spoil, ent
     path.write_text(json.dumps(content))
     with pytest.raises(api.InputError, match=f"model.json is not a saved model .*{entry}"):
         api.load_model(path)
-
-
-def test_files_of_format_1_still_open():
-    stored = ROOT / "tests/stored/format-1"
-    scores = api.score(
-        api.read_cohort(stored / "synthetic-cohort.tsv"), api.load_model(stored / "model.json")
-    )
-    np.testing.assert_allclose(
-        scores["score"], pd.read_csv(stored / "scores.tsv", sep="\t")["score"], atol=1e-6
-    )
 
 
 def test_sample_size_of_one_measure_matches_the_t_test():

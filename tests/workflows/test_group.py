@@ -40,7 +40,7 @@ def pooled(tmp_path_factory):
 
 def test_the_same_label_at_two_sites_is_two_people(pooled):
     found = summary(pooled / "out")
-    assert (found["patients"], found["verdict"], len(found["models"])) == (80, "effect", 24)
+    assert (found["patients"], found["verdict"], len(found["models"])) == (80, "changed", 24)
     assert read(pooled / "out/group/left_out.tsv").values.tolist() == [
         ["north", "sub-00001", "ses-01", "excluded: <b>blurred", "excluded"]
     ]

@@ -68,7 +68,7 @@ def test_the_pages_on_studies_and_the_api(tmp_path, monkeypatch):
     exec(blocks("api.md", "python")[0], names)
     assert len(names["scores"]) == 4
     assert (
-        names["results"].summary["verdict"] == summary(tmp_path / "pooled")["verdict"] == "effect"
+        names["results"].summary["verdict"] == summary(tmp_path / "pooled")["verdict"] == "changed"
     )
 
 

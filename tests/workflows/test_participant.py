@@ -266,8 +266,9 @@ def test_a_real_thick_slice_patient(tmp_path):
 def test_from_images_to_verdict(tmp_path, phantom):
     course = Course((-2.0, 0.0, 2.0), ((1.5, 1.5, 4.0),) * 3, effect=1.0)
     write_dataset(tmp_path / "scans", [(phantom, course)] * 8)
-    for level in ("participant", "group"):
-        result = run(tmp_path / "scans", tmp_path / "out", level)
+    # One visit on treatment cannot tell a step from a slope, and these brains make no step.
+    for level in (["participant"], ["group", "--rebaseline", 0]):
+        result = run(tmp_path / "scans", tmp_path / "out", *level)
         assert result.returncode == 0, result.stderr
     found = summary(tmp_path / "out")
-    assert (found["verdict"], found["primary"]["direction"]) == ("effect", "slower")
+    assert (found["verdict"], found["primary"]["direction"]) == ("changed", "slower")

@@ -185,3 +185,29 @@ def test_no_session_label_of_the_users_is_in_what_a_site_sends(tmp_path):
     assert (causes.count("excluded"), causes.count("not_processed")) == (1, 3)
     sent = [*contents(out / "group").values(), (out / "group.html").read_bytes()]
     assert not any(b"Jun2014" in content for content in sent)
+
+
+def test_a_datasets_histories_are_read_by_both_levels_and_stay_with_its_folder(tmp_path):
+    scans, out = tmp_path / "scans", tmp_path / "out"
+    write_scans(scans)
+    (scans / "participants.tsv").write_text("participant_id\nsub-01\nsub-02\nsub-03\n")
+    (scans / "phenotype").mkdir()
+    treatments = scans / "phenotype/treatments.tsv"
+    treatments.write_text("participant_id\ttreatment\tstart\tend\nsub-02\tTysabri\t2015-06-15\t\n")
+    assert measure(scans, out, "--participant-label", "01").returncode == 0
+    assert measure(scans, out).returncode == 0
+
+    def histories(source, *flags):
+        table = analysed(source, out, *flags)
+        return table.groupby("participant_id")["treatment_history"].first().tolist()
+
+    assert histories(out) == ["[]", '[["natalizumab",365,null]]', "[]"]
+    assert read(out / "group/cohort.tsv").years_from_treatment.dropna().round().tolist() == [
+        -1,
+        0,
+        1,
+    ]
+    other = tmp_path / "other.tsv"
+    other.write_text(treatments.read_text().replace("sub-02", "sub-03"))
+    assert histories(scans, "--treatments", other)[1:] == ["[]", '[["natalizumab",365,null]]']
+    assert histories(scans) == histories(out) == ["[]", '[["natalizumab",365,null]]', "[]"]

@@ -75,7 +75,7 @@ def _fit_observed_and_null(
 
     A refit takes only the first `FOLDS` splits, which hold each patient out once.
     """
-    study, seed, threads = design.study, settings.seed, settings.n_cpus
+    study, seed, threads = design.classified, settings.seed, settings.n_cpus
     observed, sides = Features.observed(study), study.sided.sides()[1]
     first_round = held_out[:FOLDS, study.periods.patient]
 
@@ -123,7 +123,7 @@ def compare_models(
     with the effect removed, which takes all patients as alike. `p_within` is the design's own test
     on the same measures, which does not.
     """
-    study, periods = design.study, design.study.periods
+    study, periods = design.classified, design.classified.periods
     test = held_out[:, periods.patient]
     scores, null_aucs = _fit_observed_and_null(design, held_out, settings, progress)
     p_within = {

@@ -13,6 +13,8 @@ from bids_msresponse.settings import FORMAT_VERSION
 from bids_msresponse.stats.classifiers.discriminant import fit_discriminant
 from bids_msresponse.stats.classifiers.predictors import JOINT
 from bids_msresponse.stats.contrast import MIN_NOISE_DEGREES_OF_FREEDOM
+from bids_msresponse.stats.designs.design import Design
+from bids_msresponse.stats.records import Verdict
 from bids_msresponse.stats.study import Study
 
 Size = Annotated[float, Field(ge=0)]
@@ -65,11 +67,13 @@ class Model(_Checked):
         As in `Discriminant`, with one entry for each of `measures`.
     visit_noise : float
         The standard deviation of one visit's noise along `weights`.
+    volumes_from_years : float
+        How long after the start volumes enter a slope, so that it holds no pseudoatrophy.
     """
 
     format_version: int = Field(ge=1, le=FORMAT_VERSION)
-    design: Literal["before-after", "two-arm"]
-    verdict: Literal["effect", "not-detected"]
+    design: Literal["before-after", "two-arm", "matched"]
+    verdict: Literal["effect", "changed", "not-detected"]
     provenance: dict[str, str]
     measures: list[str] = Field(min_length=1)
     weights: list[float]
@@ -79,6 +83,7 @@ class Model(_Checked):
     visit_noise: Size
     sites: dict[str, Calibration]
     reference: Reference
+    volumes_from_years: Size = 0.0
 
     @model_validator(mode="after")
     def _check_lengths(self) -> Self:
@@ -109,9 +114,10 @@ def _calibrations(study: Study, columns: np.ndarray) -> dict[str, Calibration]:
 
 
 def fit_model(
-    study: Study, held_out_scores: np.ndarray, design: str, verdict: str, provenance: dict[str, str]
+    design: Design, held_out_scores: np.ndarray, verdict: Verdict, provenance: dict[str, str]
 ) -> Model:
     """Fit the primary model to all patients. `held_out_scores`, by period, are its reference."""
+    study = design.classified
     columns, periods, lines = study.sets[JOINT], study.periods, study.period_lines
     everyone = np.ones(len(periods), bool)
     fit = fit_discriminant(study.slopes.learned_from(None), lines.precision, periods, everyone)
@@ -128,8 +134,9 @@ def fit_model(
     return Model.model_validate(
         {
             "format_version": FORMAT_VERSION,
-            "design": design,
-            "verdict": verdict,
+            "design": design.name,
+            "verdict": verdict.value,
+            "volumes_from_years": design.classified_from,
             "provenance": provenance,
             "measures": [study.measures.names[column] for column in columns],
             "weights": weights.tolist(),

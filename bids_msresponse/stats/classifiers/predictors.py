@@ -20,11 +20,12 @@ def predictor_sets(names: list[str]) -> dict[str, np.ndarray]:
     """Return the positions in `names` of each set that these measures can fill.
 
     `global` is the conventional end points together. `JOINT` is all regional measures or, if there
-    are none, the global ones.
+    are none, the global ones, or failing those the new lesions.
     """
     sets = {label: [names.index(name)] for label, name in GLOBAL_SETS.items() if name in names}
     sets["global"] = [columns[0] for columns in sets.values()]
     for label, prefix in REGIONAL_SETS.items():
         sets[label] = [column for column, name in enumerate(names) if name.startswith(prefix)]
-    sets[JOINT] = [column for label in REGIONAL_SETS for column in sets[label]] or sets["global"]
+    regional = [column for label in REGIONAL_SETS for column in sets[label]]
+    sets[JOINT] = regional or sets["global"] or list(range(len(names)))
     return {label: np.array(columns) for label, columns in sets.items() if columns}

@@ -23,7 +23,7 @@ class Protocol:
     """The paper's procedure on one cohort, with one set of splits for all its models."""
 
     def __init__(self, design: Design, settings: Analysis, progress: Progress) -> None:
-        self.design, self.study = design, design.study
+        self.design, self.study = design, design.compared
         self.settings, self.progress = settings, progress
         self.rng = np.random.default_rng(settings.seed)
         periods, patients = self.study.timed_periods, self.study.panel.n_patients

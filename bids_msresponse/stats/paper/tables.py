@@ -124,7 +124,7 @@ def _best_model_tables(
 
 def run_protocol(design: Design, settings: Analysis, progress: Progress) -> PaperTables:
     """Run the paper's whole analysis, and again with the effect removed, for each `null_auc`."""
-    protocol, study = Protocol(design, settings, progress), design.study
+    protocol, study = Protocol(design, settings, progress), design.compared
     values = protocol.adjusted(study.sided)
     fits = protocol.fit(protocol.signs(values), protocol.periods.treated, "Search")
     stages = (f"No-effect search {number + 1}" for number in range(settings.null_repeats))

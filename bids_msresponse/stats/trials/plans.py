@@ -79,13 +79,11 @@ class BeforeAfterPlan(TrialPlan):
         residuals = rng.standard_normal((spare, len(effect))) @ population.to_measures
         too_few = spare < MIN_NOISE_DEGREES_OF_FREEDOM
         residuals = np.vstack([residuals, changes]) if too_few else residuals
-        return SignFlipContrast(
+        return SignFlipContrast.plain(
             scores=changes * np.sqrt(information),
-            information=np.broadcast_to(information, changes.shape),
-            signs=np.ones(patients),
+            information=information,
             site=np.zeros(patients, int),
             noise=Noise(residuals, len(residuals), holds_effect=too_few),
-            along_offsets=np.zeros((patients, 1)),
         )
 
 

@@ -113,7 +113,7 @@ def size_trials(
     design: Design, detected: bool, settings: Analysis, progress: Progress = silent
 ) -> TrialSizes:
     """Size each kind of trial on each model. Without a `detected` effect, power is α throughout."""
-    study, alpha = design.study, settings.trial_alpha
+    study, alpha = design.classified, settings.trial_alpha
     models = {"primary": JOINT} | {name: name for name in GLOBAL_SETS if name in study.sets}
     populations = {
         model: estimate_population(study, design.contrast, study.sets[name])

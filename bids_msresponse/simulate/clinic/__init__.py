@@ -1,0 +1,1 @@
+"""A synthetic MS clinic: its patients' disease, its doctors' decisions, and its archive."""
