@@ -113,7 +113,7 @@ def report_sizes(label, table):
             f"  {label}, against {versus}, {end_point}",
             truth=rows["truth"].mean(),
             bias=error.mean(),
-            its_error=error.sem(),
+            median_bias=error.median(),
             covered=1 - missed.mean(),
             unbounded=rows["low"].isna().mean(),
             found=(rows["p_value"] <= 0.05).mean(),

@@ -1,7 +1,10 @@
 """Regions whose noise and scanner offsets come from real rescans of healthy people."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
+from sklearn.covariance import ledoit_wolf_shrinkage
 
 from bids_msresponse.simulate.clinic.regions import Regions
 
@@ -46,3 +49,14 @@ def simon(data):
     noise = (departures - scanner.transform("mean"))[scans > 1]
     noise = noise.mul(np.sqrt(scans / (scans - 1))[scans > 1], axis=0)
     return Regions(_column_names(volumes.columns), noise.to_numpy(), scanner.mean().to_numpy())
+
+
+def with_shrunken_correlations(regions, copies=20):
+    """A few scans show chance correlations, which a composite could learn and so be flattered.
+
+    This makes Ledoit and Wolf's share of each region's noise independent of the others'.
+    """
+    share = ledoit_wolf_shrinkage(regions.noise / regions.noise.std(axis=0))
+    noise = np.tile(regions.noise, (copies, 1))
+    apart = np.random.default_rng(0).permuted(noise, axis=0)
+    return replace(regions, noise=np.sqrt(1 - share) * noise + np.sqrt(share) * apart)

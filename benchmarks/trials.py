@@ -1,85 +1,235 @@
-"""Predicted power and sample sizes, against fresh synthetic trials."""
+"""Randomised trials: false verdicts and interactions, coverage, predicted power and sample size."""
 
+import warnings
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
+import statsmodels.formula.api as smf
 
-from benchmarks.calibration import BOTH
-from benchmarks.common import design_of, patients_for_power, report, run_parts, seeds
-from bids_msresponse.simulate.cohort import Scenario
-from bids_msresponse.stats.classifiers.predictors import GLOBAL_SETS
-from bids_msresponse.stats.trials.population import estimate_population
-from bids_msresponse.stats.trials.sizing import power_curve, trial_plans
+from benchmarks import real_noise
+from benchmarks.common import (
+    design_for,
+    each,
+    finding_of,
+    patients_for_power,
+    report,
+    run_parts,
+    seeds,
+)
+from bids_msresponse import api
+from bids_msresponse.simulate.clinic.course import Drug
+from bids_msresponse.simulate.clinic.regions import Regions
+from bids_msresponse.simulate.clinic.trial import Trial, simulate_trial
+from bids_msresponse.stats.subgroups import subgroup_effects
 
-ALPHA = 0.01
-VISITS = {"before-after": (-2, -1, 0, 1, 2), "two-arm": (0, 1, 2)}
-
-
-def rejection_rates(scenario, design, patients, trials, names=("joint",)):
-    trial = [
-        replace(scenario, patients=patients, visits=VISITS[design], two_arm=design == "two-arm")
-    ]
-    studies, rng = (
-        (design_of(trial, s + 3000, source=scenario.source) for s in seeds(trials)),
-        np.random.default_rng(0),
-    )
-    return np.mean(
-        [
-            [s.contrast.pattern_p(s.study.sets[n], rng, 499) <= ALPHA for n in names]
-            for s in studies
-        ],
-        axis=0,
-    )
+SMALL = Trial(regions=Regions.of_atlas(pairs=12))
+SHRINKING = [Drug(f"{10 * k} mg", pseudoatrophy=0.005 * k) for k in (1, 2, 3)]
+ADJUSTED = {"strata": ["stratum"], "covariates": ["age", "sex"]}
 
 
-def power(args):
-    """power predicted from 12 cohorts of each kind, where the true rate is 0.3 to 0.9"""
-    sources = {
-        "124 patients, 27 with both periods": Scenario(effect=0.8, source=1),
-        "100 patients with both periods": Scenario(100, shares=BOTH, effect=0.5, source=2),
+def slowing_by(share, name="alphamab", pseudoatrophy=0.0):
+    """A drug that prevents that share of all damage."""
+    return Drug(name, lesions=share, degeneration=share, pseudoatrophy=pseudoatrophy)
+
+
+def design_of(trial, seed, **settings):
+    data = simulate_trial(trial, seed)
+    return design_for(data.visits, **settings), data.truth
+
+
+def null_trials(data):
+    return {
+        "2 arms, 40 patients": (replace(SMALL, patients=40), {}),
+        "2 arms, 1:3, strata, pseudoatrophy, dropout": (
+            replace(SMALL, drugs=SHRINKING[2:], block=(1, 3), stratified=True, yearly_dropout=0.15),
+            ADJUSTED,
+        ),
+        "3 arms at 30 sites, pseudoatrophy, dropout": (
+            replace(SMALL, patients=150, drugs=SHRINKING[1:], sites=30, yearly_dropout=0.1),
+            {},
+        ),
+        "4 arms, 2:1:1:2, strata, pseudoatrophy, dropout, Bergen's noise": (
+            Trial(
+                180,
+                SHRINKING,
+                (2, 1, 1, 2),
+                (0, 3, 6, 12, 24),
+                3,
+                True,
+                0.1,
+                real_noise.bergen(data),
+            ),
+            ADJUSTED,
+        ),
     }
-    for label, source in sources.items():
-        cohorts, errors = [design_of([source], s, source=source.source) for s in seeds(12)], []
-        for design, sizes in (("before-after", (20, 30, 44, 60)), ("two-arm", (30, 44, 60, 90))):
-            fraction = {"before-after": 0.3, "two-arm": 0.4}[design] / source.effect
-            weaker = replace(source, effect=source.effect * fraction)
-            truth = np.array([rejection_rates(weaker, design, n, 150)[0] for n in sizes])
-            for seed, cohort in enumerate(cohorts):
-                study = cohort.study
-                population = estimate_population(study, cohort.contrast, study.sets["joint"])
-                plan = next(p for p in trial_plans(study.panel, VISITS[design]) if p.name == design)
-                curve = power_curve(population, fraction, plan, ALPHA, seed)
-                predicted = curve.power(np.array(sizes))
-                errors += list((predicted - truth)[(truth >= 0.3) & (truth <= 0.9)])
-            report(
-                f"{label}, {design}",
-                true=truth.round(2).tolist(),
-                last_predicted=predicted.round(2).tolist(),
-            )
+
+
+def _verdict(trial, settings, seed):
+    finding = finding_of(design_of(trial, seed, **settings)[0], seed, 499)
+    return finding.p_value <= 0.05 if finding else np.nan
+
+
+def false_verdicts(args):
+    """`effect` at 0.05 for drugs that prevent nothing"""
+    for label, (trial, settings) in null_trials(args.data).items():
+        found = pd.Series(
+            each(_verdict, [trial] * args.trials, [settings] * args.trials, seeds(args.trials))
+        )
+        report(label, answered=found.count(), effect=found.mean())
+
+
+def _effects(trial, seed):
+    design, truth = design_of(trial, seed, **ADJUSTED)
+    finding = finding_of(design, seed, 499)
+    return [
+        (e.arm, e.end_point, truth[e.arm].get(e.end_point), e.slowing, *e.ci, e.p_familywise, seed)
+        for e in (finding.effects if finding else ())
+    ]
+
+
+def coverage(args):
+    """three doses that slow damage by 0, 30 and 60%, against the counterfactual truth"""
+    drugs = [slowing_by(0.3 * k, d.name, d.pseudoatrophy) for k, d in enumerate(SHRINKING)]
+    trial = replace(SMALL, patients=240, drugs=drugs, stratified=True, yearly_dropout=0.1)
+    rows = [row for own in each(_effects, [trial] * args.trials, seeds(args.trials)) for row in own]
+    table = pd.DataFrame(
+        rows, columns=["arm", "name", "truth", "slowing", "low", "high", "p", "seed"]
+    )
+    inert = table[table["arm"] == drugs[0].name].groupby("seed")["p"].min()
+    report("the inert dose, beside two that work", trials=len(inert), effect=(inert <= 0.05).mean())
+    for (name, arm), own in table.dropna(subset="truth").groupby(["name", "arm"]):
+        missed = (own["low"] > own["truth"]) | (own["high"] < own["truth"])
+        error = (own["slowing"] - own["truth"])[own["low"].notna()]
         report(
-            label,
-            comparisons=len(errors),
-            mean_error=np.mean(errors),
-            mean_absolute_error=np.abs(errors).mean(),
+            f"{name}, {arm}",
+            truth=own["truth"].mean(),
+            bias=error.mean(),
+            covered=1 - missed.mean(),
         )
 
 
-def end_points(args):
-    """patients in a two-arm trial for 80% power, by direct simulation"""
-    for label, scenario in (
-        ("regional", Scenario(effect=0.8)),
-        ("diffuse", Scenario(effect=0.4, affected=0.9)),
-    ):
-        ours = patients_for_power(
-            lambda n, s=scenario: rejection_rates(s, "two-arm", n, 100)[0],
-            [16, 24, 36, 54, 80, 120],
+def _interactions(trial, seed):
+    design, _ = design_of(trial, seed, subgroups=["stratum", "sex"])
+    if not (finding := finding_of(design, seed, 99)):
+        return None
+    table = subgroup_effects(design, finding, np.random.default_rng(seed))
+    alone = table.groupby(["column", "end_point"])["p_interaction"].first().dropna() <= 0.05
+    return pd.concat(
+        [alone, pd.Series({("any", ""): table["p_interaction_familywise"].min() <= 0.05})]
+    )
+
+
+def interactions(args):
+    """subgroups with one slowing, of which one has the more active disease"""
+    for share in (0, 0.4):
+        trial = replace(SMALL, drugs=[slowing_by(share, pseudoatrophy=0.01)], yearly_dropout=0.1)
+        rates = pd.concat(
+            each(_interactions, [trial] * args.trials, seeds(args.trials)), axis=1
+        ).mean(axis=1)
+        alone = rates.drop("any")
+        report(
+            f"slowing {share}",
+            familywise=rates["any"].item(),
+            mean=alone.mean(),
+            highest=alone.max(),
         )
-        theirs = patients_for_power(
-            lambda n, s=scenario: rejection_rates(s, "two-arm", n, 60, GLOBAL_SETS).max(),
-            [50, 100, 200, 400, 800, 1600],
-        )
-        report(label, primary=ours, best_conventional=theirs, ratio=ours / theirs)
+
+
+def _found(trial, seed):
+    """Whether the verdict, and each end point alone, finds a slowing."""
+    finding = finding_of(design_of(trial, seed)[0], seed, 399)
+    if not finding:
+        return {}
+    alone = {e.end_point: e.p_value <= 0.05 and e.direction == "slower" for e in finding.effects}
+    return alone | {"all": finding.p_value <= 0.05}
+
+
+def _predicted(source, seed, settings):
+    visits = simulate_trial(source, seed).visits.drop(columns="stratum")
+    power = api.size_trial(visits, n_cpus=1, **settings)[0].query("design == 'two-arm'")
+    return power.set_index(["patients", "end_point"])["power"]
+
+
+def predicted_power(args):
+    """from 12 trials of 124 patients without an effect, where the true power is 0.3 to 0.9"""
+    cases = {
+        "30%, the same visits": (SMALL, 0.3, {}, (60, 124, 300)),
+        "50%, 2:1, yearly visits for 3 years, dropout, Bergen's noise": (
+            Trial(
+                block=(1, 2),
+                months=(0, 6, 12, 24, 36),
+                yearly_dropout=0.1,
+                regions=real_noise.bergen(args.data),
+            ),
+            0.5,
+            {"allocation": 2, "dropout": 0.12, "trial_visits": (0, 0.5, 1, 2, 3)},
+            (40, 60, 124),
+        ),
+    }
+    for label, (trial, share, settings, sizes) in cases.items():
+        source, count = Trial(124, regions=trial.regions), args.trials // 2
+        sources = [source] * 12, seeds(12), [settings | {"slowing": share}] * 12
+        predicted, truth = pd.concat(each(_predicted, *sources), axis=1, ignore_index=True), {}
+        for size in sizes:
+            fresh = [replace(trial, patients=size, drugs=[slowing_by(share)])] * count
+            truth[size] = pd.DataFrame(each(_found, fresh, [s + 5000 for s in seeds(count)])).mean()
+        true = pd.concat(truth, names=predicted.index.names).astype(float)
+        errors = predicted.sub(true[true.between(0.3, 0.9)], axis=0).dropna().stack()
+        report(label, comparisons=len(errors), mean=errors.mean(), absolute=errors.abs().mean())
+        for name, own in errors.groupby("end_point"):
+            report(f"  {name}", mean=own.mean(), absolute=own.abs().mean())
+
+
+def mixed_model_p(visits, from_years):
+    """Random intercepts and slopes of log brain volume, on the visits from that time on."""
+    rows = visits[visits["years_from_treatment"] >= from_years]
+    rows = rows.assign(brain=100 * np.log(rows["brain_ml"]), treated=(rows["arm"] != "placebo") * 1)
+    formula, random = "brain ~ years_from_treatment * treated", "~years_from_treatment"
+    with warnings.catch_warnings(action="ignore"):
+        fit = smf.mixedlm(formula, rows, random, groups="participant_id").fit()
+    return fit.pvalues["years_from_treatment:treated"]
+
+
+def _atrophy_found(trial, seed, rebaseline, by_peer):
+    if by_peer:
+        return mixed_model_p(simulate_trial(trial, seed).visits, rebaseline - 0.1) <= 0.05
+    design, _ = design_of(trial, seed, rebaseline=rebaseline, end_point="atrophy")
+    finding = finding_of(design, seed, 399)
+    return bool(finding) and finding.p_value <= 0.05
+
+
+def sample_size(args):
+    """patients for 80% power on a uniform 30% slowing of atrophy, with Bergen's noise
+
+    Ours has its defaults, so it gives up the baseline scan. The mixed model has every scan.
+    """
+    count = args.trials // 4
+    for stream in ("long", "cross"):
+        regions = real_noise.with_shrunken_correlations(real_noise.bergen(args.data, stream))
+        trial, needed = Trial(drugs=[slowing_by(0.3)], regions=regions), {}
+        for by_peer, rebaseline in ((False, 0.5), (True, 0)):
+
+            def power_at(patients, trial=trial, own=(rebaseline, by_peer)):
+                trials = [replace(trial, patients=patients)] * count
+                return np.mean(
+                    each(_atrophy_found, trials, seeds(count), *([x] * count for x in own))
+                )
+
+            name, sizes = (
+                ("mixed_model", [130, 210, 340]) if by_peer else ("ours", [60, 90, 130, 210])
+            )
+            needed[name] = patients_for_power(power_at, sizes)
+        report(f"FreeSurfer's {stream} stream", **needed)
+
+
+def arguments(parser):
+    parser.add_argument("data", type=Path, help="the folder that holds other-tools")
+    parser.add_argument("--trials", type=int, default=400)
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, [power, end_points])
+    run_parts(
+        __doc__, [false_verdicts, coverage, interactions, predicted_power, sample_size], arguments
+    )

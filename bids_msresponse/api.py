@@ -39,13 +39,22 @@ def _request(table: pd.DataFrame, settings: dict[str, Any]) -> GroupRequest:
 
 
 def read_cohort(path: str | Path, site: str = reading.DEFAULT_SITE) -> pd.DataFrame:
-    """A cohort table from a .tsv, .csv (either gzipped) or .xlsx file. `site` fills gaps."""
-    return reading.read_cohort(Path(path), site)
+    """A cohort table from a .tsv, .csv (either gzipped) or .xlsx file. `site` fills gaps.
+
+    Columns that the product does not know are named in a warning, and kept as they are written, so
+    that `covariates`, `strata` and `subgroups` can name them.
+    """
+    return reading.read_cohort(Path(path), reading.Reading(site, keep_ignored=True))
 
 
 def pool(tables: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
     """One table of several. The keys are the sites of tables that do not name their own."""
-    return pooling.pool({site: reading.from_frame(t, site, site) for site, t in tables.items()})
+    return pooling.pool(
+        {
+            site: reading.from_frame(t, site, reading.Reading(site, keep_ignored=True))
+            for site, t in tables.items()
+        }
+    )
 
 
 @threadpool_limits.wrap(1)
@@ -58,7 +67,7 @@ def analyse(table: pd.DataFrame, **settings: Any) -> Results:
         A cohort table: a row per visit, with the columns on the manual's page of that name.
     **settings
         The group level's flags, with underscores, as ``primary_only=True`` or ``window=(1, 2)``.
-        `exclude` and each of `pool` may be a path or a DataFrame.
+        `treatments`, `events`, `exclude` and each of `pool` may be a path or a DataFrame.
 
     Returns
     -------
@@ -78,7 +87,7 @@ def analyse(table: pd.DataFrame, **settings: Any) -> Results:
 
 @threadpool_limits.wrap(1)
 def size_trial(table: pd.DataFrame, **settings: Any) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Simulate trials of the effect in a cohort. `table` and `settings` are as in `analyse`.
+    """Size trials from a cohort's rates and noise. `table` and `settings` are as in `analyse`.
 
     Returns
     -------

@@ -61,6 +61,15 @@ def _arguments(declared: Flag) -> dict[str, Any]:
     }
 
 
+def add_flags(parser: argparse.ArgumentParser, title: str, members: Sequence[Field]) -> None:
+    """Add those flags under a heading. One that is not given is None."""
+    group = parser.add_argument_group(title)
+    for own in members:
+        declared = own.metadata["flag"]
+        spellings = dict.fromkeys(filter(None, (_dashed(own), f"--{own.name}", declared.short)))
+        group.add_argument(*spellings, help=declared.help, default=None, **_arguments(declared))
+
+
 def build_parser() -> argparse.ArgumentParser:
     """The parser. A flag that is not given is None, and takes its default in the request."""
     parser = argparse.ArgumentParser(
@@ -77,11 +86,7 @@ def build_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     for title, members in _sections().items():
-        group = parser.add_argument_group(title)
-        for own in members:
-            declared = own.metadata["flag"]
-            spellings = dict.fromkeys(filter(None, (_dashed(own), f"--{own.name}", declared.short)))
-            group.add_argument(*spellings, help=declared.help, default=None, **_arguments(declared))
+        add_flags(parser, title, members)
     return parser
 
 

@@ -1,10 +1,12 @@
 """What the command line or the Python API asks of each level."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 from bids_msresponse import limits
+from bids_msresponse.analysis_plan import follow_plan
 from bids_msresponse.flags import Settings, flag
 from bids_msresponse.settings import Analysis, Processing
 
@@ -97,6 +99,14 @@ class GroupRequest(Request):
         count="+",
         table=True,
     )
+    measures: tuple[Path, ...] = flag(
+        Path,
+        "volumes from FreeSurfer, SAMSEG or SynthSeg, or per cent brain volume change, for the "
+        "visits of SOURCE",
+        default=(),
+        metavar="PATH",
+        count="+",
+    )
     treatments: "PathOrTable | None" = flag(
         Path,
         "a table with a row for each course of treatment (default: the dataset's "
@@ -111,5 +121,17 @@ class GroupRequest(Request):
     exclude: "PathOrTable | None" = flag(
         Path, "a table of patients or visits to leave out", table=True
     )
+    plan: Path | None = flag(
+        Path, "a TOML file of these settings, written before the data were seen"
+    )
+    plan_digest: str | None = None
+    """The SHA-256 of that file."""
     analysis: Analysis = field(default_factory=Analysis)
     model: Path | None = flag(Path, "score patients with this model.json, and train nothing")
+
+    @classmethod
+    def of(cls, given: Mapping[str, Any], **others: Any) -> Self:
+        """As `Settings.of`, with the settings of any `plan`."""
+        if plan := super().of({"plan": given.get("plan")}, **others).plan:
+            given, others["plan_digest"] = follow_plan(plan, given, cls.flags())
+        return super().of(given, **others)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from bids_msresponse.errors import InputError
 from bids_msresponse.flags import Settings, WithPlusSign, flag
@@ -10,6 +10,7 @@ from bids_msresponse.flags import Settings, WithPlusSign, flag
 DEFAULT_ATLAS = "neuromorphometrics"
 DEFAULT_SPACE = "MNI152NLin2009aSym"
 FORMAT_VERSION = 1
+DESIGNS = ("two-arm", "multi-arm", "matched", "before-after")
 PROTOCOLS = ("calibrated", "paper")
 STAY = "stay"
 PATTERN = "pattern"
@@ -22,6 +23,7 @@ END_POINTS = {
     PATTERN: "the pattern over all regions",
 }
 """With their names in words."""
+USUAL_SLOWINGS = (0.3, 0.5)
 PRIVATE = ".bids-msresponse"  # In the output folder: locks, records, work files and caches.
 
 
@@ -49,6 +51,10 @@ class Window(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.earliest:+g} to {self.latest:+g} years from the start of treatment"
+
+
+def _columns(help: str) -> Any:
+    return flag(str, help, default=(), metavar="COLUMN", count="+")
 
 
 @dataclass(frozen=True)
@@ -100,7 +106,7 @@ class Analysis(Settings):
     )
     alpha: float | None = flag(
         float,
-        "significance level (default 0.05, and 0.01 in simulated trials)",
+        "significance level (default 0.05, and 0.01 in the paper's simulated trials)",
         low=0.001,
         high=0.5,
     )
@@ -115,11 +121,34 @@ class Analysis(Settings):
         record=Window,
     )
     control_arm: str | None = flag(str, "the control arm's name, unless it is control or placebo")
-    effect_fraction: float = flag(
+    on_treatment: bool = flag(
+        bool, "in a trial, leave out visits after treatment stopped", default=False
+    )
+    covariates: tuple[str, ...] = _columns("baseline columns to adjust for")
+    strata: tuple[str, ...] = _columns("the columns that randomisation was stratified by")
+    subgroups: tuple[str, ...] = _columns("baseline columns to give each end point by")
+    slowing: tuple[float, ...] = flag(
         float,
-        "size trials for this share of the observed effect (default {default:g})",
-        default=1.0,
+        "size trials for these shares of damage prevented (default 0.3 0.5)",
+        default=(),
+        count="+",
         low=0.01,
+        high=1,
+    )
+    effect_fraction: float | None = flag(
+        float,
+        "size trials for this share of the observed effect, taking it to be the drug's",
+        low=0.01,
+        high=10,
+    )
+    dropout: float = flag(
+        float, "size trials for this share leaving a year", default=0.0, low=0, high=0.9
+    )
+    allocation: float = flag(
+        float,
+        "size trials for this many treated per control (default {default:g})",
+        default=1.0,
+        low=0.1,
         high=10,
     )
     trial_visits: tuple[float, ...] | None = flag(
@@ -139,6 +168,8 @@ class Analysis(Settings):
     )
     n_cpus: int = 1
     """The threads that the request's cores and memory allow."""
+    plan_digest: str | None = None
+    """The SHA-256 of the plan that these settings follow."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -158,9 +189,19 @@ class Analysis(Settings):
         return self.alpha or 0.05
 
     @property
-    def trial_alpha(self) -> float:
-        """The significance level of simulated trials, by default that of Kanber et al. 2019."""
+    def paper_alpha(self) -> float:
+        """The significance level of the paper's simulated trials, by default its own."""
         return self.alpha or 0.01
+
+    @property
+    def named_columns(self) -> tuple[str, ...]:
+        """The baseline columns that any setting names."""
+        return (*self.covariates, *self.strata, *self.subgroups)
+
+    @property
+    def sized_slowings(self) -> tuple[float, ...]:
+        """Those that trials are sized for. There are none if only the observed effect is asked."""
+        return self.slowing or (() if self.effect_fraction else USUAL_SLOWINGS)
 
 
 @dataclass(frozen=True)

@@ -61,9 +61,9 @@ def _read(root: Path, path: Path, columns: Sequence[Column], key: Callable[[str]
     return taken
 
 
-def _patients(root: Path, names: list[str]) -> pd.DataFrame:
+def _patients(root: Path, names: list[str], own: schema.Columns) -> pd.DataFrame:
     """What participants.tsv says of these patients, by their names."""
-    taken = _read(root, root / "participants.tsv", PARTICIPANTS_FILE, participant_key)
+    taken = _read(root, root / "participants.tsv", (*PARTICIPANTS_FILE, *own), participant_key)
     refuse_arms_and_scanners(taken.ignored, taken.known, "participants.tsv")
     name_ignored("participants.tsv", taken.ignored)
     keys = taken.known["participant_id"]
@@ -89,6 +89,12 @@ def _scan_time(root: Path, participant: str, session: str | None, scans: list[Pa
     own = rows[rows["filename"].isin([scan.name for scan in scans])]
     dates = (own if len(own) else rows)["acq_time"]
     return {"acq_time": dates.iloc[0], "place": dates.index[0]} if len(dates) else {}
+
+
+def listed_sessions(root: Path, participant: str) -> list[str]:
+    """The `session_key` of each row of a patient's sessions file."""
+    path = root / participant / f"{participant}_sessions.tsv"
+    return _read(root, path, SESSIONS_FILE, session_key).known["session_id"].tolist()
 
 
 def _sessions(root: Path, visits: Scans, problems: list[str]) -> Taken:
@@ -148,10 +154,13 @@ def _histories(root: Path, visits: pd.DataFrame, registry: Registry | None) -> p
     return histories_of(visits, registry, everyone=True).reindex(columns=HISTORY)
 
 
-def clinical_table(root: Path, visits: Scans, registry: Registry | None = None) -> pd.DataFrame:
+def clinical_table(
+    root: Path, visits: Scans, registry: Registry | None = None, own: schema.Columns = ()
+) -> pd.DataFrame:
     """What a BIDS dataset's tables and sidecars say of some of its visits.
 
-    `registry` stands in for the tables of treatments and events in its `phenotype` folder.
+    `registry` stands in for the tables of treatments and events in its `phenotype` folder. `own`
+    are the user's own columns of `participants.tsv` to read too.
 
     Returns
     -------
@@ -175,7 +184,7 @@ def clinical_table(root: Path, visits: Scans, registry: Registry | None = None) 
     sessions = _sessions(root, visits, problems)
     places = sessions.known.index
     with noting(problems):
-        patient = _patients(root, names).set_axis(places)
+        patient = _patients(root, names, own).set_axis(places)
     with noting(problems):
         scanned = _sidecars(root, visits, problems).set_axis(places)
     with noting(problems):
@@ -207,6 +216,7 @@ def clinical_table(root: Path, visits: Scans, registry: Registry | None = None) 
     table = _first_stated([timed, patient, nearest.loc[places]], PER_PATIENT)
     table["age"] = start_age.fillna(table["age"])
     table = table.join([scanner, timed[PER_VISIT]]).assign(clock=float("nan"))
+    table = table.join(patient.filter(schema.names(own)))
     table = table.join(_histories(root, table.assign(participant_id=who), registry))
     days = (timed["acq_time"] - timed["acq_time"].min()).dt.days
     for clock in (timed["age_at_visit"].fillna(age), days, years):

@@ -146,7 +146,10 @@ def admit_visits(table: pd.DataFrame, years: pd.Series, rules: Sequence[Rule] = 
 
 
 def admit(
-    table: pd.DataFrame, window: tuple[float, float] | None = None, two_arm: bool = False
+    table: pd.DataFrame,
+    window: tuple[float, float] | None = None,
+    trial: bool = False,
+    on_treatment: bool = True,
 ) -> Admission:
     """Apply every rule of a design in which each patient has one start of treatment.
 
@@ -156,14 +159,16 @@ def admit(
         A cohort table, in any order.
     window
         The earliest and the latest time to keep, in years from treatment, negative before it.
-    two_arm
+    trial
         Whether a patient needs an arm.
+    on_treatment
+        Whether visits after the end of treatment go.
     """
     years = table["years_from_treatment"]
     optional = table.reindex(columns=["arm", "years_on_treatment"])
-    stopped = years > optional["years_on_treatment"]
+    stopped = (years > optional["years_on_treatment"]) & on_treatment
     rules = (
-        Rule(LeftOut.NO_ARM, optional["arm"].isna() & two_arm, "no arm"),
+        Rule(LeftOut.NO_ARM, optional["arm"].isna() & trial, "no arm"),
         Rule(LeftOut.AFTER_TREATMENT, stopped, "after treatment stopped"),
         Rule(LeftOut.WINDOW, ~years.between(*window or (-np.inf, np.inf)), "outside --window"),
     )

@@ -15,7 +15,8 @@ from bids_msresponse.cohort.exclusions import (
 from bids_msresponse.cohort.linking import with_histories
 from bids_msresponse.cohort.registry import Registry
 from bids_msresponse.cohort.schema import VISIT_KEY
-from bids_msresponse.cohort.sources import Source, is_dataset, read_source
+from bids_msresponse.cohort.sources import Source, is_dataset, read_source, with_measures
+from bids_msresponse.cohort.traits import own_columns
 from bids_msresponse.errors import InputError
 from bids_msresponse.io.folders import COHORT, EXCLUSIONS, NAME
 from bids_msresponse.io.names import select_labels
@@ -138,11 +139,14 @@ def _read_sources(request: GroupRequest, registry: Registry | None) -> dict[str,
         raise InputError(f"{max(paths, key=paths.count)} is given twice. Give each source once.")
     if request_dataset(request) and request.out in paths:
         raise InputError(f"{request.out} has the dataset's own measures. Give each source once.")
-    sources = {}
+    sources, own = dict[str, Source](), own_columns(request.analysis.named_columns)
     for name, one in zip(site_names(paths), given, strict=True):
         site = name if request.pool else reading.DEFAULT_SITE
         # Among other sources, the tables are joined once all are pooled and their sites are known.
-        source = read_source(one, request.out, site, None if request.pool else registry)
+        measures = () if sources else request.measures
+        how = reading.Reading(site, own, False, bool(measures), None if request.pool else registry)
+        source = read_source(one, request.out, how)
+        source = with_measures(source, measures, how) if measures else source
         sources[name] = source
         if source.folder and source.folder != request.out:
             sources |= _excluding({name: source}, source.folder, stored_exclusions(source.folder))

@@ -164,4 +164,4 @@ def with_histories(table: pd.DataFrame, registry: Registry) -> pd.DataFrame:
     fresh = histories_of(table, registry)
     fresh = fresh.combine_first(table.reindex(columns=fresh.columns)).astype(fresh.dtypes)
     merged = table.drop(columns=fresh.columns, errors="ignore").join(fresh)
-    return merged[schema.in_schema_order(merged.columns)]
+    return schema.in_column_order(merged)

@@ -4,7 +4,7 @@ import csv
 import re
 from dataclasses import dataclass
 from enum import StrEnum
-from functools import cache
+from functools import cache, cached_property
 from importlib.resources import files
 
 import numpy as np
@@ -34,10 +34,10 @@ class Kind(StrEnum):
 
 
 # FreeSurfer's aseg and aparc names, without side, letter case or punctuation.
-FREESURFER = {
+_FREESURFER = {
     Kind.LESION: "wmhypointensities nonwmhypointensities lesion lesions",
     Kind.FLUID: "csf lateralventricle inflatvent 3rdventricle 4thventricle 5thventricle "
-    "ventriclechoroidvol",
+    "ventriclechoroidvol inferiorlateralventricle",
     Kind.UNKNOWN: "choroidplexus vessel unknown maskvol estimatedtotalintracranialvol etiv "
     "intracranial surfaceholes",
     Kind.TISSUE: "thalamus thalamusproper caudate putamen pallidum hippocampus amygdala "
@@ -51,6 +51,7 @@ FREESURFER = {
     "precuneus rostralanteriorcingulate rostralmiddlefrontal superiorfrontal superiorparietal "
     "superiortemporal supramarginal frontalpole temporalpole transversetemporal insula",
 }
+FREESURFER_KINDS = {name: kind for kind, names in _FREESURFER.items() for name in names.split()}
 NOT_TISSUE = re.compile(
     r"ventric|lat_?vent|csf|fluid|plexus|lesion|intens|wmh|black_?hole|_(?:icv|tiv|pvs)(?:_|$)"
 )
@@ -84,8 +85,8 @@ def _region(name: str) -> str:
 
 
 @cache
-def _declared_regions() -> dict[str, Kind]:
-    declared = {name: kind for kind, names in FREESURFER.items() for name in names.split()}
+def _atlas_kinds() -> dict[str, Kind]:
+    declared = {}
     atlas = files("bids_msresponse").joinpath("resources", "atlas.tsv").read_text("utf-8")
     for row in csv.DictReader(atlas.splitlines(), delimiter="\t"):
         declared[_region(f"vol_{row['key']}")] = Kind.FLUID if row["fluid"] == "1" else Kind.TISSUE
@@ -98,7 +99,7 @@ def declared_kind(name: str) -> Kind | None:
         return Kind.DISCONNECTION
     if not name.startswith("vol_"):
         return Kind.TISSUE if name == "brain_ml" else Kind.LESION
-    return _declared_regions().get(_region(name))
+    return FREESURFER_KINDS.get(_region(name)) or _atlas_kinds().get(_region(name))
 
 
 def kind_of(name: str, grows: bool = False) -> Kind:
@@ -122,12 +123,12 @@ class Measures:
     growing: frozenset[str] = frozenset()
     """Undeclared regions, by their `unsided` names, that plainly grow with time."""
 
-    @property
+    @cached_property
     def kinds(self) -> list[Kind]:
         """Each measure's kind."""
         return [kind_of(name, unsided(name) in self.growing) for name in self.names]
 
-    @property
+    @cached_property
     def benefit(self) -> np.ndarray:
         """(measures,) +1 where a higher rate is less damage, -1 where more, 0 if not claimed."""
         return np.array([kind.benefit for kind in self.kinds], int)

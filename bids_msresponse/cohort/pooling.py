@@ -85,4 +85,4 @@ def pool(tables: dict[str, pd.DataFrame]) -> pd.DataFrame:
     duplicates.refuse_copied_patients(placed)
     duplicates.refuse_split_patients(placed)
     check_years(placed, "The pooled tables")
-    return pooled[schema.in_schema_order(pooled.columns)].copy()
+    return schema.in_column_order(pooled).copy()

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
 import pandas as pd
@@ -19,7 +20,8 @@ from bids_msresponse.cohort.labels import (
 )
 from bids_msresponse.cohort.measures import is_measure
 from bids_msresponse.cohort.privacy import capped_ages
-from bids_msresponse.cohort.schema import COLUMNS, PATIENT_KEY, VISIT_KEY
+from bids_msresponse.cohort.registry import Registry
+from bids_msresponse.cohort.schema import COLUMNS, PATIENT_KEY, VISIT_KEY, Columns
 from bids_msresponse.cohort.timing import check_years, with_times_from_dates
 from bids_msresponse.errors import InputError
 from bids_msresponse.io.scans import pseudonym
@@ -35,6 +37,30 @@ MAKERS = {
     "hitachi|fujifilm": "Hitachi",
 }
 LOW_FIELD_TESLA = 0.8  # Above it, scanners are sold in steps of half a tesla.
+
+
+@dataclass(frozen=True, eq=False)
+class Reading:
+    """How a source is to be read."""
+
+    site: str = DEFAULT_SITE
+    """The site of rows that name none."""
+    own: Columns = ()
+    """The user's own columns to read too, as from `traits.own_columns`."""
+    keep_ignored: bool = False
+    """Whether the other columns stay, as they are written, for an analysis to name later."""
+    timing_only: bool = False
+    """Whether it need hold no measure, because another tool's are to be joined."""
+    registry: Registry | None = None
+    """Treatments and events, in place of a dataset's own."""
+
+    @property
+    def columns(self) -> Columns:
+        """All that are read."""
+        return (*COLUMNS, *self.own)
+
+
+PLAINLY = Reading()
 
 
 def _maker(name: str) -> str:
@@ -104,7 +130,14 @@ def _per_patient(table: pd.DataFrame) -> pd.DataFrame:
     return table
 
 
-def _refuse_unusable(table: pd.DataFrame, source: str) -> None:
+def _filled_if_constant(table: pd.DataFrame, names: list[str]) -> pd.DataFrame:
+    """With a baseline value on all of a patient's rows, since its own visit may be left out."""
+    by_patient = table.groupby(PATIENT_KEY)
+    constant = [name for name in names if by_patient[name].nunique().max() <= 1]
+    return table.assign(**{name: by_patient[name].transform("first") for name in constant})
+
+
+def _refuse_unusable(table: pd.DataFrame, source: str, timing_only: bool) -> None:
     """Refuse what is no cohort table of this format, before any of its values is judged."""
     if "format_version" in table:
         newer = pd.to_numeric(table["format_version"], errors="coerce") > FORMAT_VERSION
@@ -114,18 +147,18 @@ def _refuse_unusable(table: pd.DataFrame, source: str) -> None:
         raise InputError(f"{source} has no rows. Check that it is the right file.")
     if table.columns.intersection(["years_from_treatment", "acq_time"]).empty:
         raise InputError(f"{source} has no years_from_treatment column. Add one, or acq_time.")
-    if not any(map(is_measure, table.columns)):
+    if not (timing_only or any(map(is_measure, table.columns))):
         raise InputError(
             f"{source} has no measure. Add brain_ml, lesion_ml, new_lesion_count, or vol_ or "
-            "disc_ columns."
+            "disc_ columns; or give --measures."
         )
 
 
-def _cohort(taken: Taken, source: str, site: str) -> pd.DataFrame:
+def _cohort(taken: Taken, source: str, how: Reading) -> pd.DataFrame:
     # A row with nothing but a label is a note under the table.
     table = taken.known[taken.known.drop(columns="participant_id").notna().any(axis=1)]
-    _refuse_unusable(table, source)
-    table = _respelt(_labelled(typed(table, COLUMNS), site))
+    _refuse_unusable(table, source, how.timing_only)
+    table = _respelt(_labelled(typed(table, how.columns), how.site))
     refuse_arms_and_scanners(taken.ignored.loc[table.index], table, source)
     name_ignored(source, taken.ignored)
     table = _per_patient(with_times_from_dates(table, table.groupby(PATIENT_KEY).ngroup()))
@@ -134,21 +167,24 @@ def _cohort(taken: Taken, source: str, site: str) -> pd.DataFrame:
     duplicates.refuse_copied_patients(table)
     duplicates.refuse_split_patients(table)
     table["session_id"] = table["session_id"].fillna(visit_numbers(table))
-    table = capped_ages(table)[schema.in_schema_order(table.columns)]
+    own = [column.name for column in how.own if column.name in table]
+    table = schema.in_column_order(capped_ages(_filled_if_constant(table, own)))
+    if how.keep_ignored:
+        table = table.join(taken.ignored)
     return table.reset_index(drop=True).copy()  # The copy joins the columns into one block.
 
 
 def _from_sheets(
-    sheets: dict[str, pd.DataFrame], source: str, dictionary: Mapping[str, Entry]
+    sheets: dict[str, pd.DataFrame], source: str, columns: Columns, dictionary: Mapping[str, Entry]
 ) -> Taken:
     """The rows of every sheet that has measures, if nothing is lost by taking just those."""
-    headers = headers_of(COLUMNS)
+    headers = headers_of(columns)
     known = {
         name: {column.name for column in headers.assign(cells).values()}
         for name, cells in sheets.items()
     }
     visits = [name for name in sheets if any(map(is_measure, known[name]))] or list(sheets)[:1]
-    parts = [take_columns(sheets[name], name, COLUMNS, dictionary) for name in visits]
+    parts = [take_columns(sheets[name], name, columns, dictionary) for name in visits]
     whole = Taken(pd.concat(p.known for p in parts), pd.concat(p.ignored for p in parts))
     for name in (name for name in sheets if name not in visits):
         if lacking := sorted(known[name] - set(whole.known)):
@@ -170,17 +206,18 @@ def _from_sheets(
     return whole
 
 
-def read_cohort(path: Path, site: str = DEFAULT_SITE) -> pd.DataFrame:
+def read_cohort(path: Path, how: Reading = PLAINLY) -> pd.DataFrame:
     """The cohort table in a file, in the units that a JSON dictionary beside it states.
 
     See `from_frame`. A workbook's sheets of visits are read together.
     """
     dictionary = read_dictionaries([dictionary_beside(path)])
-    return _cohort(_from_sheets(read_sheets(path, COLUMNS), path.name, dictionary), path.name, site)
+    taken = _from_sheets(read_sheets(path, how.columns), path.name, how.columns, dictionary)
+    return _cohort(taken, path.name, how)
 
 
 def from_frame(
-    table: pd.DataFrame, source: str = "The table", site: str = DEFAULT_SITE
+    table: pd.DataFrame, source: str = "The table", how: Reading = PLAINLY
 ) -> pd.DataFrame:
     """A table in memory as a cohort table. Doing this again changes nothing.
 
@@ -190,8 +227,6 @@ def from_frame(
         A row for each visit, as text or typed, in any of the spellings that a file may have.
     source
         Its name, for messages.
-    site
-        The site of rows that name none.
 
     Returns
     -------
@@ -210,4 +245,4 @@ def from_frame(
     IgnoredColumns
         With the other unknown columns.
     """
-    return _cohort(take_columns(table.reset_index(drop=True), source, COLUMNS), source, site)
+    return _cohort(take_columns(table.reset_index(drop=True), source, how.columns), source, how)

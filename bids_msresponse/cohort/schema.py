@@ -15,7 +15,7 @@ from bids_msresponse.io.tables import MISSING_WORDS
 
 PATIENT_KEY = ["site", "participant_id"]
 VISIT_KEY = [*PATIENT_KEY, "session_id"]
-PROVENANCE = ("format_version", "atlas", "disconnection", "networks")
+PROVENANCE = ("format_version", "atlas", "disconnection", "networks", "volumes_from")
 """Measures are comparable only where these agree."""
 FIRST_NETWORKS = "a6945959"
 """The digest of the weights of release 0.1.0, whose tables do not state it."""
@@ -84,6 +84,9 @@ class Column:
     shareable: bool = True
 
 
+Columns = tuple[Column, ...]
+
+
 def _words(text: str) -> tuple[str, ...]:
     return tuple(text.split())
 
@@ -142,6 +145,14 @@ PATIENT = (
         # An arm may be called 0, 9 or "none".
         missing=(*MISSING_WORDS, *_words("n.a. not-known -9 -99 -999 -9999 99 999 9999")),
         level=Level.PATIENT,
+    ),
+    _number(
+        "dose",
+        "The dose of the patient's arm, in any one unit, for the test of trend",
+        "",
+        (0, 1e8),
+        "dose_mg dosage",
+        Level.PATIENT,
     ),
     Column(
         "sex",
@@ -372,6 +383,7 @@ PROCESSING = (
         "The disconnection rule, with a digest of the user's tractograms",
     ),
     Column("networks", Type.TEXT, "A digest of the weights of the networks that made the measures"),
+    Column("volumes_from", Type.TEXT, "The other tool that the volumes come from, if any"),
 )
 
 QUALITY = tuple(
@@ -448,6 +460,12 @@ def in_schema_order(headers: Iterable[str]) -> list[str]:
     """Those of `headers` that the schema knows, in its order; regions keep theirs, and are last."""
     position = {name: k for k, name in enumerate(_BY_NAME)}
     return sorted(filter(column, headers), key=lambda name: position.get(name, len(position)))
+
+
+def in_column_order(table: pd.DataFrame) -> pd.DataFrame:
+    """The table with its columns `in_schema_order`, and then any of the user's own."""
+    known = in_schema_order(table.columns)
+    return table[[*known, *table.columns.difference(known, sort=False)]]
 
 
 def dictionary(headers: Iterable[str]) -> dict[str, dict]:

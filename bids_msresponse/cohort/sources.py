@@ -11,17 +11,19 @@ Table          Its own                                     Its own
 =============  ==========================================  ======================================
 """
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import pandas as pd
 
 from bids_msresponse.cohort import fingerprints, migration, reading, schema
-from bids_msresponse.cohort.clinical import clinical_table
+from bids_msresponse.cohort.clinical import Scans, clinical_table, listed_sessions
 from bids_msresponse.cohort.eligibility import LeftOut
 from bids_msresponse.cohort.fingerprints import LABELS, Changes
-from bids_msresponse.cohort.registry import Registry
+from bids_msresponse.cohort.labels import session_key
+from bids_msresponse.cohort.other_tools.joining import with_other_volumes
+from bids_msresponse.cohort.reading import Reading
 from bids_msresponse.errors import InputError
 from bids_msresponse.io import folders
 from bids_msresponse.io.names import anatomical_images, list_participants
@@ -59,11 +61,11 @@ class Source:
 
 
 def is_dataset(source: Path) -> bool:
-    """Whether a path is a folder of scans, and not one of this product's outputs."""
+    """Whether a path is a BIDS dataset, and not one of this product's outputs."""
     return (
         source.is_dir()
         and not folders.is_output(source)
-        and any(source.glob("sub-*/**/*.nii*"))
+        and (any(source.glob("sub-*/*_sessions.tsv")) or any(source.glob("sub-*/**/*.nii*")))
         and not any(source.glob("sub-*/*_fingerprints.tsv"))
     )
 
@@ -77,7 +79,12 @@ def _visits(table: pd.DataFrame) -> list[tuple[str, str | None]]:
 
 
 def _of_fingerprints(
-    folder: Path, table: pd.DataFrame, stale: pd.Series, absent: list[tuple], name: str, site: str
+    folder: Path,
+    table: pd.DataFrame,
+    stale: pd.Series,
+    absent: list[tuple],
+    name: str,
+    how: Reading,
 ) -> Source:
     """`table` without its `stale` visits, which join the `absent`."""
     if stale.all():
@@ -88,7 +95,7 @@ def _of_fingerprints(
     missing = _absent(
         [*((*visit, STALE, LeftOut.STALE) for visit in _visits(table[stale])), *absent]
     )
-    cohort = reading.from_frame(table[~stale], name, site)
+    cohort = reading.from_frame(table[~stale], name, how)
     sites = cohort.drop_duplicates("participant_id").set_index("participant_id")["site"]
     missing["site"] = missing["participant_id"].map(sites).astype(str)
     if sites.nunique() == 1:
@@ -110,7 +117,7 @@ def _unmeasured(dataset: Path, participant: str, measured: Collection[tuple]) ->
     return [(participant, s, *said) for s, said in why.items() if (participant, s) not in measured]
 
 
-def from_dataset(dataset: Path, out: Path, site: str, registry: Registry | None) -> Source:
+def from_dataset(dataset: Path, out: Path, how: Reading) -> Source:
     """The fingerprints in `out` of the dataset's patients, with timing and covariates read afresh.
 
     A visit whose scans are no longer those that were measured is left out.
@@ -139,7 +146,7 @@ def from_dataset(dataset: Path, out: Path, site: str, registry: Registry | None)
     standing = {visit: scans[visit] for visit in _visits(table[~stale])}
     timing = table.loc[~stale, []]
     if standing:
-        timing = clinical_table(dataset, standing, registry).set_axis(timing.index)
+        timing = clinical_table(dataset, standing, how.registry, how.own).set_axis(timing.index)
         timing = timing.drop(columns="clock")
     # Without its record, a visit no longer says which sidecars apply.
     unrecorded = table[[not paths for paths in scans.values()]]
@@ -154,17 +161,44 @@ def from_dataset(dataset: Path, out: Path, site: str, registry: Registry | None)
             "measures are of this dataset's scans. The participant level would measure them again."
         )
     return replace(
-        _of_fingerprints(out, today, stale, absent, dataset.name, site),
+        _of_fingerprints(out, today, stale, absent, dataset.name, how),
         changes=Changes.between(table, timing, removed),
         removed=tuple(removed),
         remarks=tuple(remarks),
     )
 
 
-def from_folder(folder: Path, site: str) -> Source:
+def _timing_of_dataset(dataset: Path, how: Reading) -> Source:
+    """Every visit that has scans or a row in a sessions file, without measures."""
+    from bids_msresponse.io.dataset import find_visits  # A table needs no imaging libraries.
+
+    participants, visits = list_participants(dataset), Scans()
+    found = find_visits(dataset, participants)
+    for name in participants:
+        visits |= {(name, visit.session): list(visit.scans.values()) for visit in found[name]}
+        scanned = {session_key(visit.session or "") for visit in found[name]}
+        listed = set(listed_sessions(dataset, name)) - scanned
+        visits |= {(name, f"ses-{label}"): [] for label in sorted(listed)}
+    if not visits:
+        raise InputError(f"{dataset} has no visit. Give each patient a sessions file.")
+    table = clinical_table(dataset, visits, how.registry, how.own).drop(columns="clock")
+    table = _labelled(
+        pd.DataFrame(list(visits), columns=LABELS).join(table), folders.is_synthetic(dataset)
+    )
+    return Source(reading.from_frame(table, dataset.name, how))
+
+
+def with_measures(source: Source, paths: Sequence[Path], how: Reading) -> Source:
+    """The source with another tool's volumes, checked as any table is."""
+    table, remarks = with_other_volumes(source.table, paths)
+    table = reading.from_frame(table, "The visits with --measures", replace(how, timing_only=False))
+    return replace(source, table=table, remarks=(*source.remarks, *remarks))
+
+
+def from_folder(folder: Path, how: Reading) -> Source:
     """An output folder's fingerprints, or its `group/cohort.tsv` if it has none."""
     if not (measured := fingerprints.measured_patients(folder)):
-        return _from_results(folder, site)
+        return _from_results(folder, how)
     standing = [
         n for n in list_participants(folder) if not (folder / folders.removed_name(n)).exists()
     ]
@@ -178,18 +212,18 @@ def from_folder(folder: Path, site: str) -> Source:
     unfinished = sorted(set(standing).difference(measured))
     absent = [(name, None, NOT_PROCESSED, LeftOut.NOT_PROCESSED) for name in unfinished]
     table = _labelled(table, folders.is_synthetic(folder))
-    source = _of_fingerprints(folder, table, stale, absent, folder.name, site)
+    source = _of_fingerprints(folder, table, stale, absent, folder.name, how)
     return replace(source, changes=changes, removed=tuple(set(measured).difference(standing)))
 
 
-def _from_results(folder: Path, site: str) -> Source:
+def _from_results(folder: Path, how: Reading) -> Source:
     """The cohort table of an output folder, or of a `group` folder on its own."""
     path = next(filter(Path.exists, (folder / folders.COHORT, folder / "cohort.tsv")), None)
     if path is None:
         raise InputError(
             f"{folder} is neither a BIDS dataset nor an output folder. Check the path."
         )
-    source = from_file(path, site)
+    source = from_file(path, how)
     analysed = folders.read_object(path.with_name("summary.json")).get("visits", 0)
     if len(source.table) < analysed or not path.read_bytes().endswith(b"\n"):
         raise InputError(
@@ -199,9 +233,9 @@ def _from_results(folder: Path, site: str) -> Source:
     return source
 
 
-def from_file(path: Path, site: str) -> Source:
+def from_file(path: Path, how: Reading) -> Source:
     """A cohort table. Where it has no `synthetic` column, 0.1.0's ways of saying so give it one."""
-    table = reading.read_cohort(path, site)
+    table = reading.read_cohort(path, how)
     if "synthetic" in table:
         return Source(table, file=path)
     if migration.was_synthetic(path):
@@ -214,9 +248,7 @@ def from_file(path: Path, site: str) -> Source:
     return Source(_labelled(table, named), file=path, remarks=(remark,) if named else ())
 
 
-def read_source(
-    given: Path | pd.DataFrame, out: Path | None, site: str, registry: Registry | None = None
-) -> Source:
+def read_source(given: Path | pd.DataFrame, out: Path | None, how: Reading) -> Source:
     """Read a source of any kind.
 
     Parameters
@@ -225,19 +257,17 @@ def read_source(
         A BIDS dataset, an output folder, or a cohort table as a file or in memory.
     out
         The run's output folder, which holds a dataset's fingerprints.
-    site
-        The site of rows that name none.
-    registry
-        Treatments and events, in place of a dataset's own.
     """
     if isinstance(given, pd.DataFrame):
-        return Source(reading.from_frame(given, site=site))
+        return Source(reading.from_frame(given, how=how))
     if not given.exists():
         raise InputError(f"{given} does not exist. Check the path.")
     if not given.is_dir():
-        return from_file(given, site)
+        return from_file(given, how)
     if not is_dataset(given):
-        return from_folder(given, site)
+        return from_folder(given, how)
+    if how.timing_only and not (out and fingerprints.measured_patients(out)):
+        return _timing_of_dataset(given, how)
     if out is None:
         raise InputError(f"{given} is a BIDS dataset. Give the folder of its outputs instead.")
-    return from_dataset(given, out, site, registry)
+    return from_dataset(given, out, how)

@@ -36,6 +36,10 @@ IsNumber = Callable[[str], bool]
 """Whether the column with this header holds numbers."""
 
 
+class NoHeader(InputError):
+    """No line of the file has a header that marks the table."""
+
+
 def column_name(header: object) -> str:
     """A header in lower case with underscores, but for a side.
 
@@ -204,7 +208,7 @@ def read_sheets(path: Path, keys: Sequence[str], is_number: IsNumber) -> dict[st
         raise InputError(f"{path} cannot be read as a table ({error}). Save it again.") from None
     if sheets := {name: cells for name, cells in found.items() if cells is not None}:
         return sheets
-    raise InputError(f"{path.name} has no header with a {keys[0]} column. Add one.")
+    raise NoHeader(f"{path.name} has no header with a {keys[0]} column. Add one.")
 
 
 def only_sheet(sheets: dict[str, pd.DataFrame]) -> tuple[str, pd.DataFrame]:
@@ -264,6 +268,14 @@ def _numbers(written: pd.Series, table_marks: set[str], source: str) -> pd.Serie
     numbers = pd.to_numeric(plain, errors="coerce")
     refuse(numbers.isna(), "which is not a number. Correct it, or write n/a.")
     return numbers.where(np.isfinite(numbers)).reindex(written.index).astype(float)
+
+
+def numbers_if_all(written: pd.Series) -> pd.Series | None:
+    """A column of text as numbers, if every cell is one or is missing."""
+    try:
+        return _numbers(written, _decimal_marks([_figures(written)]), "")
+    except InputError:
+        return None
 
 
 def _trimmed(values: pd.Series) -> pd.Series:

@@ -5,10 +5,11 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from bids_msresponse.cohort.eligibility import LeftOut, admit, provenance
+from bids_msresponse.cohort.eligibility import LeftOut, admit, admit_visits, provenance
 from bids_msresponse.cohort.histories import has_histories
-from bids_msresponse.cohort.measures import linearised
-from bids_msresponse.cohort.schema import PATIENT_KEY
+from bids_msresponse.cohort.measures import linearised, visit_years
+from bids_msresponse.cohort.schema import PATIENT_KEY, in_order
+from bids_msresponse.cohort.traits import so_far
 from bids_msresponse.errors import InputError
 from bids_msresponse.parallel import Progress, silent
 from bids_msresponse.settings import Analysis
@@ -18,6 +19,7 @@ from bids_msresponse.stats.classifiers.nested import PRIMARY
 from bids_msresponse.stats.classifiers.predictors import JOINT
 from bids_msresponse.stats.classifiers.primary import CrossValidation, cross_validate
 from bids_msresponse.stats.classifiers.scoring import (
+    NO_RESPONSE,
     acquisitions_in_model,
     score_patients,
     training_scores,
@@ -29,6 +31,7 @@ from bids_msresponse.stats.designs.design import MIN_PATIENTS, Design
 from bids_msresponse.stats.designs.matched.archive import Archive
 from bids_msresponse.stats.designs.matched.design import Matched
 from bids_msresponse.stats.designs.matched.eligibility import census
+from bids_msresponse.stats.disability import disability
 from bids_msresponse.stats.end_points import find_effects
 from bids_msresponse.stats.panel import Panel
 from bids_msresponse.stats.periods import Division
@@ -38,14 +41,15 @@ from bids_msresponse.stats.results import Primary, Results
 from bids_msresponse.stats.settling import settled_years
 from bids_msresponse.stats.sites import site_effects
 from bids_msresponse.stats.study import Study
-from bids_msresponse.stats.trials.sizing import size_trials, with_odds_ratios
+from bids_msresponse.stats.subgroups import subgroup_effects
+from bids_msresponse.stats.trials.sizing import TrialSizes, size_trials, with_odds_ratios
 from bids_msresponse.stats.verdict import in_words
 
 NO_CLASSIFIERS = (
     "There are no classifiers or scores, which need treated and untreated slopes of different "
     "patients at one site."
 )
-RESEARCH_ONLY = "This is a research tool: a score must not guide a patient's care."
+NO_VISITS = "Every visit was left out: see left_out.tsv."
 
 
 def _drugs(table: pd.DataFrame, settings: Analysis) -> pd.DataFrame | None:
@@ -57,13 +61,15 @@ def _drugs(table: pd.DataFrame, settings: Analysis) -> pd.DataFrame | None:
 
 
 def _prepare(table: pd.DataFrame, settings: Analysis) -> tuple[Design | None, Results]:
-    """Return the design if it can give a verdict, and the results that stand either way.
+    """Return the design, if any visit has a time, and the results that stand without a verdict.
 
-    The table is `with_timing_from_histories`.
+    They have `wording` only if the design can give one. The table is `with_timing_from_histories`.
     """
     kind = choose_design(table, settings)
     admitted = kind.admit(table, settings)
     provenance(admitted.cohort)
+    if len(admitted.cohort):
+        so_far(admitted.cohort, settings.named_columns)  # It refuses a column that cannot serve.
     results = Results(
         protocol=settings.protocol,
         design=kind.name,
@@ -71,9 +77,7 @@ def _prepare(table: pd.DataFrame, settings: Analysis) -> tuple[Design | None, Re
         patients=admitted.cohort.groupby(PATIENT_KEY).ngroups,
         visits=len(admitted.cohort),
         verdict=Verdict.WITHHELD,
-        reason=kind.no_visits
-        if len(admitted.cohort)
-        else "Every visit was left out: see left_out.tsv.",
+        reason=kind.no_visits if len(admitted.cohort) else NO_VISITS,
         cohort=admitted.cohort,
         left_out=admitted.left_out,
         slopes=pd.DataFrame(columns=["participant_id", "site", "period"]),
@@ -93,13 +97,18 @@ def _prepare(table: pd.DataFrame, settings: Analysis) -> tuple[Design | None, Re
     if reason := design.why_withheld():
         slopes = whole.unjudged_slopes()
         needed = design.patients_needed()
-        return None, replace(results, reason=reason, patients_needed=needed, slopes=slopes)
+        return whole, replace(results, reason=reason, patients_needed=needed, slopes=slopes)
     return design, replace(results, wording=design.wording())
 
 
-def _with_verdict(results: Results, design: Design, rng: np.random.Generator) -> Results:
+def _with_verdict(
+    results: Results, design: Design, table: pd.DataFrame, rng: np.random.Generator
+) -> Results:
     finding, checks = find_effects(design, rng), design.checks(rng)
     detected = finding.p_value <= design.settings.verdict_alpha
+    # With randomness of their own, asking for subgroups changes no other table.
+    for_secondary, for_subgroups = rng.spawn(2)
+    subgroups = design.settings.subgroups
     return replace(
         results,
         verdict=design.detected if detected else Verdict.NOT_DETECTED,
@@ -108,7 +117,27 @@ def _with_verdict(results: Results, design: Design, rng: np.random.Generator) ->
         effects=tuple(finding.effects),
         pseudoatrophy=design.pseudoatrophy,
         checks=checks,
+        secondary=design.secondary(table, finding.effects, for_secondary),
+        subgroups=subgroup_effects(design, finding, for_subgroups) if subgroups else None,
+        disability=disability(design, finding.end_points),
     )
+
+
+def _trial_sizes(
+    design: Design | None,
+    table: pd.DataFrame,
+    detected: bool,
+    settings: Analysis,
+    progress: Progress,
+) -> TrialSizes | None:
+    """Size trials from the design's visits or, where none has a start, from all as they are."""
+    if design:
+        return size_trials(design, detected, settings, progress)
+    years = visit_years(table)
+    until_last = years - years.groupby([table[name] for name in PATIENT_KEY]).transform("max")
+    table = in_order(table.assign(years_from_treatment=until_last))
+    visits = admit_visits(table, table["years_from_treatment"]).analysed
+    return size_trials(BeforeAfter(visits, settings), False, settings) if len(visits) else None
 
 
 def _with_primary_model(
@@ -126,15 +155,14 @@ def _with_primary_model(
     )
 
 
-def _with_models_and_trials(
+def _with_models(
     results: Results,
     design: Design,
     validated: CrossValidation,
-    settings: Analysis,
     rng: np.random.Generator,
     progress: Progress,
 ) -> Results:
-    scores = {"primary": validated.scores}
+    scores, settings = {"primary": validated.scores}, design.settings
     if settings.protocol == "paper":
         # It brings scikit-learn, which takes a second to import.
         from bids_msresponse.stats.paper.tables import run_protocol
@@ -144,18 +172,23 @@ def _with_models_and_trials(
         comparison = compare_models(design, validated.held_out, settings, progress)
         results = replace(results, comparison=comparison)
         scores |= comparison.conventional_scores
-    sizes = size_trials(design, results.verdict != Verdict.NOT_DETECTED, settings, progress)
-    return replace(results, trials=with_odds_ratios(sizes, scores, design.classified, rng))
+    trials = results.trials and with_odds_ratios(results.trials, scores, design.classified, rng)
+    return replace(results, trials=trials)
 
 
 def analyse(table: pd.DataFrame, settings: Analysis, progress: Progress = silent) -> Results:
     """Analyse a table as `cohort.reading` gives it."""
-    design, results = _prepare(with_timing_from_histories(table, settings), settings)
-    if design is None:
+    table, rng = with_timing_from_histories(table, settings), np.random.default_rng(settings.seed)
+    design, results = _prepare(table, settings)
+    if design and results.wording:
+        results = _with_verdict(results, design, table, rng)
+    if not settings.primary_only or settings.slowing or settings.effect_fraction:
+        trials = _trial_sizes(design, table, results.detected, settings, progress)
+        results = replace(results, trials=trials)
+    if not (design and results.wording):
         return results
-    rng, study = np.random.default_rng(settings.seed), design.classified
-    results = _with_verdict(results, design, rng)
-    regions = regional_effects(design, rng)
+
+    study, regions = design.classified, regional_effects(design, rng)
     validated = cross_validate(study, settings.splits, rng, settings.n_cpus, progress)
     results = _with_primary_model(results, design, validated)
     results = replace(results, regions=regions, slopes=study.slope_table())
@@ -165,11 +198,9 @@ def analyse(table: pd.DataFrame, settings: Analysis, progress: Progress = silent
         return results
 
     tested = regions[regions["measure"].isin(np.array(study.measures.names)[study.sets[JOINT]])]
-    leading = tested.groupby(tested["measure"].str[:4])["measure"].head(2).tolist()
-    results = replace(results, course=mean_course(design.compared, leading, design.course_groups()))
-    if not validated:
-        return results
-    return _with_models_and_trials(results, design, validated, settings, rng, progress)
+    leading = tested.groupby(tested["measure"].str[:4])["measure"].head(2).unique().tolist()
+    results = replace(results, course=mean_course(design.compared, leading, design.groups()))
+    return _with_models(results, design, validated, rng, progress) if validated else results
 
 
 def preview(table: pd.DataFrame, settings: Analysis) -> Results:
@@ -178,18 +209,23 @@ def preview(table: pd.DataFrame, settings: Analysis) -> Results:
     design, results = _prepare(table, settings)
     if results.drugs is None:
         results = replace(results, drugs=_drugs(table, settings))
-    if design is None:
+    if not (design and results.wording):
         return results
     return replace(results, reason=f"{design.outline()} There would be a verdict.")
 
 
 def size_trial(table: pd.DataFrame, settings: Analysis) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Return power against patients, and the patients needed."""
-    design, results = _prepare(with_timing_from_histories(table, settings), settings)
-    if design is None:
-        raise InputError(f"No trial can be sized. {results.reason}")
-    finding = find_effects(design, np.random.default_rng(settings.seed))
-    sizes = size_trials(design, finding.p_value <= settings.verdict_alpha, settings)
+    table, detected = with_timing_from_histories(table, settings), False
+    design, results = _prepare(table, settings)
+    if design and results.wording and settings.effect_fraction:
+        finding = find_effects(design, np.random.default_rng(settings.seed))
+        detected = finding.p_value <= settings.verdict_alpha
+    if not (sizes := _trial_sizes(design, table, detected, settings, silent)):
+        raise InputError(
+            f"No trial can be sized. That needs {MIN_PATIENTS} patients with two usable visits, "
+            "on the same side of any start of treatment."
+        )
     return sizes.power, sizes.needed
 
 
@@ -233,7 +269,7 @@ def score(table: pd.DataFrame, model: Model, settings: Analysis) -> Results:
         visits=len(study.visits),
         verdict=Verdict.WITHHELD,
         reason=f"Patients were scored with a saved model, which tests nothing.{caution} "
-        + RESEARCH_ONLY,
+        + NO_RESPONSE,
         cohort=admitted.cohort,
         left_out=pd.concat([admitted.left_out, unscored], ignore_index=True),
         scores=scores,

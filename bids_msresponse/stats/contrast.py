@@ -33,8 +33,9 @@ SITE_PRIOR_DEGREES_OF_FREEDOM = 10
 def permuted_within(
     values: np.ndarray, stratum: np.ndarray, count: int, rng: np.random.Generator
 ) -> np.ndarray:
-    """Return (count, rows) shuffles of `values` that keep each within its sorted `stratum`."""
-    return values[np.argsort(stratum + rng.random((count, len(stratum))), axis=1)]
+    """Return (count, rows) shuffles of `values` that keep each within its `stratum`."""
+    shuffled = np.argsort(stratum + rng.random((count, len(stratum))), axis=1)
+    return values[shuffled[:, np.argsort(np.argsort(stratum, kind="stable"))]]
 
 
 def permutation_p(null: np.ndarray, observed: np.ndarray | float) -> np.ndarray:
@@ -145,8 +146,12 @@ class Contrast(ABC):
 
     def among(self, rows: np.ndarray) -> "Contrast":
         """Return the same test on the patients that the mask `rows` selects."""
-        by_patient = ("scores", "information", "signs", "site")
+        by_patient = (name for name, own in vars(self).items() if isinstance(own, np.ndarray))
         return replace(self, **{name: getattr(self, name)[rows] for name in by_patient})
+
+    def expected_size(self, columns: np.ndarray) -> np.ndarray:
+        """Return the (patient,) size that scores in those measures have, up to one factor."""
+        return np.sqrt(self.information[:, columns].mean(axis=1))
 
     def relabellings(self, count: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
         """Yield `count` relabellings, a few hundred at a time, which bounds the memory."""
@@ -156,8 +161,7 @@ class Contrast(ABC):
     def whitened(self, columns: np.ndarray) -> np.ndarray:
         """Return the patients' whitened scores in those measures, with outlying ones shortened."""
         vectors = self.scores[:, columns] @ self.noise.whitener(columns)
-        expected = np.sqrt(self.information[:, columns].mean(axis=1)) / np.abs(self.signs)
-        size = divide(np.linalg.norm(vectors, axis=1), expected)
+        size = divide(np.linalg.norm(vectors, axis=1), self.expected_size(columns))
         if not size.any():
             return vectors
         heaviest = HEAVIEST_TIMES_90TH_CENTILE * np.quantile(size[size > 0], 0.9, method="lower")
@@ -230,8 +234,8 @@ class SignFlipContrast(Contrast):
         share = self.information[rows].max(axis=1).sum() / self.information.max(axis=1).sum()
         rescaled = replace(
             self,
-            along_offsets=self.along_offsets[rows] / np.sqrt(share),
-            along_step=self.along_step[rows] / np.sqrt(share),
+            along_offsets=self.along_offsets / np.sqrt(share),
+            along_step=self.along_step / np.sqrt(share),
         )
         return Contrast.among(rescaled, rows)
 
@@ -249,10 +253,23 @@ class SignFlipContrast(Contrast):
 
 @dataclass(frozen=True, eq=False)
 class PermutationContrast(Contrast):
-    """The signs are the arms, centred within sites, and the null permutes them within sites."""
+    """The signs are the arms, centred within strata, and the null permutes them within strata.
+
+    Attributes
+    ----------
+    stratum : (patient,) int array
+    weight : (patient,) array
+        What each patient's follow-up is worth, whatever their arm.
+    """
+
+    stratum: np.ndarray
+    weight: np.ndarray
+
+    def expected_size(self, columns: np.ndarray) -> np.ndarray:
+        return np.sqrt(self.weight)
 
     def relabel(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        return permuted_within(self.signs, self.site, count, rng)
+        return permuted_within(self.signs, self.stratum, count, rng)
 
     def pattern_statistic(self, signs: np.ndarray, whitened: np.ndarray) -> np.ndarray:
         # Without each patient's own square, an arm that is merely noisier does not stand out

@@ -2,23 +2,26 @@
 
 For an end point, a patient's term u_i is their weighted score, so that ``sum(u_i)`` is the
 difference in rate. Its statistic is ``|sum(u_i)| / sqrt(sum(u_i²))``. One set of the design's
-relabellings gives the null of every end point and of the pattern, and so the family-wise p-values,
-by Westfall and Young's (1993) min-p.
+relabellings gives the null of every end point and of the pattern, in every arm, and so the
+family-wise p-values, by Westfall and Young's (1993) min-p.
 """
 
 from dataclasses import dataclass, replace
+from itertools import chain
 
 import numpy as np
-from scipy import stats
 
 from bids_msresponse.errors import InputError
-from bids_msresponse.settings import END_POINTS, PATTERN
+from bids_msresponse.settings import PATTERN
 from bids_msresponse.stats.arrays import divide
+from bids_msresponse.stats.classifiers.evaluation import Z95
 from bids_msresponse.stats.classifiers.predictors import JOINT
 from bids_msresponse.stats.composites import Composite, composites
-from bids_msresponse.stats.contrast import RELABELLINGS, Contrast, permutation_p
+from bids_msresponse.stats.contrast import RELABELLINGS, Contrast
 from bids_msresponse.stats.designs.design import Design, Evidence
+from bids_msresponse.stats.multiplicity import min_p
 from bids_msresponse.stats.records import Direction, Effect, Limits
+from bids_msresponse.stats.study import Study
 
 ONE_DIRECTION = 0.75
 """The share of the pattern's evidence that has to point one way."""
@@ -29,13 +32,55 @@ class MissingEndPoint(InputError):
     """The end point that the user chose cannot be had from these visits."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
+class Terms:
+    """Each patient's part in one end point's estimates, which are the sums of these arrays.
+
+    Attributes
+    ----------
+    difference, comparator : (patient,) arrays
+        Of the difference in rate, and of the comparator's rate.
+    share : (patient,) array
+        Of the information.
+    critical : float
+        The statistic's 95th centile under the relabellings.
+    """
+
+    difference: np.ndarray
+    comparator: np.ndarray
+    share: np.ndarray
+    critical: float
+
+    @classmethod
+    def of(
+        cls, evidence: Evidence, weights: np.ndarray, optimism: float, null: np.ndarray
+    ) -> "Terms":
+        """From the end point's (measure,) `weights`, and its statistics under the `null`."""
+        contrast, total = evidence.contrast, evidence.contrast.information.sum(axis=0)
+        share = divide(contrast.information, total) @ np.abs(weights) / np.abs(weights).sum()
+        rate = evidence.comparator.value @ weights - optimism
+        # The null of a few discrete terms can lack its upper tail, which no slowing but 0 would.
+        critical = float(np.quantile(null, 0.95, method="inverted_cdf"))
+        return cls(
+            difference=contrast.signs * (divide(contrast.scores, total) @ weights),
+            comparator=evidence.comparator.influence @ weights + divide(share * rate, share.sum()),
+            share=share,
+            critical=critical if critical > 1 else Z95,
+        )
+
+
+@dataclass(frozen=True, eq=False)
 class Finding:
-    """The `effects`, and the p-value and the direction that decide the verdict."""
+    """The `effects`, and the p-value and the direction that decide the verdict.
+
+    `terms` are by end point and arm.
+    """
 
     effects: list[Effect]
     p_value: float
     direction: Direction
+    end_points: dict[str, Composite]
+    terms: dict[tuple[str, str], Terms]
 
 
 def _statistics(
@@ -45,19 +90,6 @@ def _statistics(
     variance = signs**2 @ terms**2 * contrast.relative_variance(signs)[:, None]
     studentised = np.abs(signs @ terms) / np.sqrt(np.maximum(variance, np.finfo(float).tiny))
     return np.column_stack([studentised, contrast.pattern_statistic(signs, whitened)])
-
-
-def min_p(statistics: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return each test's p-value alone, and family-wise.
-
-    `statistics` is (1 + relabelling, test), with the observed ones first. Every row is turned into
-    p-values against the others, and a test's family-wise p-value is the share of rows whose
-    smallest is at most its own.
-    """
-    every = np.column_stack([permutation_p(column, column) for column in statistics.T])
-    smallest = every.min(axis=1)
-    alone = [permutation_p(column[1:], column[0]) for column in statistics.T]
-    return np.array(alone), (smallest[:, None] <= every[0]).mean(axis=0)
 
 
 def fieller_limits(difference: np.ndarray, comparator: np.ndarray, critical: float) -> Limits:
@@ -82,13 +114,8 @@ def fieller_limits(difference: np.ndarray, comparator: np.ndarray, critical: flo
     return float((-b - half_width) / a), float((-b + half_width) / a)
 
 
-def _with_size(effect: Effect, composite: Composite, evidence: Evidence, critical: float) -> Effect:
-    contrast, weights = evidence.contrast, composite.weights
-    total = contrast.information.sum(axis=0)
-    terms = contrast.signs * (divide(contrast.scores, total) @ weights)
-    share = divide(contrast.information, total) @ np.abs(weights) / np.abs(weights).sum()
-    difference = float(terms.sum())
-    rate = float(evidence.comparator.value @ weights - composite.optimism)
+def _with_size(effect: Effect, composite: Composite, terms: Terms) -> Effect:
+    difference, rate = float(terms.difference.sum()), float(terms.comparator.sum())
     # The difference's own limits are those of a slowing of a comparator that is known to be -1.
     effect = replace(
         effect,
@@ -96,13 +123,12 @@ def _with_size(effect: Effect, composite: Composite, evidence: Evidence, critica
         rate_treated=rate + difference,
         rate_comparator=rate,
         difference=difference,
-        difference_ci=fieller_limits(terms, -share, critical),
+        difference_ci=fieller_limits(terms.difference, -terms.share, terms.critical),
         unit=composite.unit,
     )
     if rate * composite.benefit >= 0:
         return effect
-    comparator = evidence.comparator.influence @ weights + share * rate
-    limits = fieller_limits(terms, comparator, critical)
+    limits = fieller_limits(terms.difference, terms.comparator, terms.critical)
     return replace(effect, slowing=-difference / rate, ci=limits)
 
 
@@ -139,48 +165,85 @@ def pattern_direction(benefit_z: np.ndarray) -> Direction:
     return Direction.FASTER if slower < 1 - ONE_DIRECTION else Direction.MIXED
 
 
-def _decide(effects: list[Effect], chosen: str | None, alpha: float) -> Finding:
-    """The direction is that of the end points that are found, or else of the leading one."""
-    if chosen:
-        for effect in effects:
-            if effect.end_point == chosen:
-                return Finding(effects, effect.p_value, effect.direction)
-        raise MissingEndPoint(
-            f"These visits cannot give the end point {chosen}. Choose one of "
-            f"{', '.join(effect.end_point for effect in effects)}."
-        )
+def _direction(effects: list[Effect], p_values: np.ndarray, alpha: float) -> Direction:
+    """Return that of the effects that are found, or else of the leading one."""
+    found = {e.direction for e, p_value in zip(effects, p_values, strict=True) if p_value <= alpha}
     leading = min(effects, key=lambda effect: effect.p_value)
-    found = {effect.direction for effect in effects if effect.p_familywise <= alpha}
     ways = (found - {Direction.MIXED}) or {leading.direction}
-    return Finding(effects, leading.p_familywise, ways.pop() if len(ways) == 1 else Direction.MIXED)
+    return ways.pop() if len(ways) == 1 else Direction.MIXED
 
 
-def find_effects(design: Design, rng: np.random.Generator, count: int = RELABELLINGS) -> Finding:
-    """Estimate and test every end point that the measures give, on `count` relabellings."""
-    study, contrast, arm = design.study, design.contrast, design.wording().treated
-    total, joint = contrast.information.sum(axis=0), study.sets[JOINT]
-    sized = composites(study, np.count_nonzero(contrast.information > 1e-9, axis=0) > 1)
-    names = [name for name in END_POINTS if name in sized and sized[name].weights.any()]
-    weights = np.reshape([sized[name].weights for name in names], (len(names), len(total)))
-    terms, whitened = divide(contrast.scores, total) @ weights.T, contrast.whitened(joint)
-    statistics = np.vstack(
-        [
-            _statistics(contrast, signs, terms, whitened)
-            for signs in (contrast.signs[None], *contrast.relabellings(count, rng))
-        ]
-    )
+def _with_null(
+    contrast: Contrast, weights: np.ndarray, joint: np.ndarray, seed: int, count: int
+) -> np.ndarray:
+    """Return the observed row of `_statistics`, and then those of `count` relabellings.
+
+    One `seed` gives every arm's contrast the same relabellings.
+    """
+    terms = divide(contrast.scores, contrast.information.sum(axis=0)) @ weights.T
+    whitened, rng = contrast.whitened(joint), np.random.default_rng(seed)
+    batches = chain([contrast.signs[None]], contrast.relabellings(count, rng))
+    return np.vstack([_statistics(contrast, signs, terms, whitened) for signs in batches])
+
+
+def _pattern_direction(contrast: Contrast, study: Study) -> Direction:
     estimates = contrast.rate_changes()
     benefit_z = divide(estimates.change, estimates.standard_error) * study.measures.benefit
-    direction = pattern_direction(benefit_z[joint])
-    effects = [
-        Effect(name, arm, float(alone), float(familywise), direction)
-        for name, alone, familywise in zip([*names, PATTERN], *min_p(statistics), strict=True)
-    ]
-    for number, name in enumerate(names):
-        # The null of a few discrete terms can lack its upper tail, which no slowing but 0 would.
-        critical = np.quantile(statistics[:, number], 0.95, method="inverted_cdf")
-        critical = critical if critical > 1 else stats.norm.ppf(0.975)
-        effects[number] = _with_size(effects[number], sized[name], design.evidence, critical)
-    if design.observational:
-        effects = list(map(_with_e_values, effects))
-    return _decide(effects, design.settings.end_point, design.settings.verdict_alpha)
+    return pattern_direction(benefit_z[study.sets[JOINT]])
+
+
+def find_effects(
+    design: Design,
+    rng: np.random.Generator,
+    count: int = RELABELLINGS,
+    comparisons: dict[str, Evidence] | None = None,
+    end_points: dict[str, Composite] | None = None,
+) -> Finding:
+    """Estimate and test every end point in every arm, on `count` relabellings.
+
+    By default, the `comparisons` are the design's, and the `end_points` all that its measures give.
+    """
+    study, settings, comparisons = design.study, design.settings, comparisons or design.comparisons
+    informative = np.all(
+        [(own.contrast.information > 1e-9).sum(axis=0) > 1 for own in comparisons.values()], axis=0
+    )
+    if end_points is None:
+        trends = study.trends
+        end_points = composites(study.measures, informative, trends.mean_rate(), trends.noise())
+    weights = {
+        name: own.weights_in(study.measures) * informative for name, own in end_points.items()
+    }
+    weights = {name: own for name, own in weights.items() if own.any()}
+    stacked = np.reshape(list(weights.values()), (len(weights), len(informative)))
+    seed = int(rng.integers(2**63))
+    statistics = np.hstack(
+        [
+            _with_null(own.contrast, stacked, study.sets[JOINT], seed, count)
+            for own in comparisons.values()
+        ]
+    )
+
+    tests = [(name, arm) for arm in comparisons for name in (*weights, PATTERN)]
+    effects, terms = [], {}
+    for (name, arm), null, alone, familywise in zip(
+        tests, statistics.T, *min_p(statistics), strict=True
+    ):
+        effect = Effect(name, arm, float(alone), float(familywise), Direction.MIXED)
+        if name == PATTERN:
+            effect = replace(effect, direction=_pattern_direction(comparisons[arm].contrast, study))
+        else:
+            composite = end_points[name]
+            terms[name, arm] = Terms.of(comparisons[arm], weights[name], composite.optimism, null)
+            effect = _with_size(effect, composite, terms[name, arm])
+        effects.append(_with_e_values(effect) if design.observational else effect)
+
+    deciding = [k for k, (name, _) in enumerate(tests) if settings.end_point in (None, name)]
+    if not deciding:
+        raise MissingEndPoint(
+            f"These visits cannot give the end point {settings.end_point}. Choose one of "
+            f"{', '.join([*weights, PATTERN])}."
+        )
+    alone, familywise = min_p(statistics[:, deciding])
+    p_values = familywise if len(deciding) > 1 else alone
+    direction = _direction([effects[k] for k in deciding], p_values, settings.verdict_alpha)
+    return Finding(effects, float(p_values.min()), direction, end_points, terms)

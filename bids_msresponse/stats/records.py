@@ -42,7 +42,7 @@ class Effect:
         Under the matched design, how strong a hidden cause of switching would have to be to explain
         away the estimate, and the limit of its interval that is nearer to 0.
     p_value, p_familywise
-        Alone, and allowing for all the end points. The intervals come from the test of the first.
+        Alone, and allowing for all end points and arms. The intervals come from the first test.
     """
 
     end_point: str
@@ -142,3 +142,18 @@ class Checks:
     balance: pd.DataFrame | None = None
     propensity: pd.DataFrame | None = None
     overlap: Overlap | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Secondary:
+    """What a trial reports beside its verdict. The data frames are the files of those names.
+
+    `trend` has the effects at the highest dose, if they grow in proportion to the dose.
+    """
+
+    baseline: pd.DataFrame | None = None
+    dropouts: pd.DataFrame | None = None
+    tipping_points: pd.DataFrame | None = None
+    new_lesions: pd.DataFrame | None = None
+    brain_change: pd.DataFrame | None = None
+    trend: tuple[Effect, ...] = ()

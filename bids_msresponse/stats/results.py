@@ -9,7 +9,8 @@ import pandas as pd
 from bids_msresponse.settings import FORMAT_VERSION
 from bids_msresponse.stats.classifiers.comparison import ModelComparison
 from bids_msresponse.stats.classifiers.model import Model
-from bids_msresponse.stats.records import Checks, Direction, Effect, Verdict, Wording
+from bids_msresponse.stats.disability import Disability
+from bids_msresponse.stats.records import Checks, Direction, Effect, Secondary, Verdict, Wording
 from bids_msresponse.stats.settling import Pseudoatrophy
 from bids_msresponse.stats.sites import SiteEffects
 from bids_msresponse.stats.trials.sizing import TrialSizes
@@ -23,6 +24,11 @@ EFFECT_COLUMNS = [
     *("difference", "difference_low", "difference_high", "direction", "p_value", "p_familywise"),
     *("e_value", "e_value_limit"),
 ]
+IN_SUMMARY = (
+    *("drugs", "eligibility", "dropouts", "tipping_points", "new_lesions", "subgroups"),
+    *("worsening", "prediction", "sites", "sample_sizes"),
+)
+"""The short tables that `summary.json` repeats."""
 
 
 @dataclass(frozen=True)
@@ -53,11 +59,15 @@ class Results:
     cohort: pd.DataFrame
     left_out: pd.DataFrame
     patients_needed: int | None = None
+    plan_digest: str | None = None
     primary: Primary | None = None
     wording: Wording | None = None
     effects: tuple[Effect, ...] = ()
     pseudoatrophy: Pseudoatrophy | None = None
     checks: Checks = field(default_factory=Checks)
+    secondary: Secondary = field(default_factory=Secondary)
+    subgroups: pd.DataFrame | None = None
+    disability: Disability | None = None
     model: Model | None = None
     drugs: pd.DataFrame | None = None
     slopes: pd.DataFrame | None = None
@@ -71,6 +81,11 @@ class Results:
     trials: TrialSizes | None = None
 
     @property
+    def detected(self) -> bool:
+        """Whether the verdict is `effect` or `changed`."""
+        return self.verdict in (Verdict.EFFECT, Verdict.CHANGED)
+
+    @property
     def models(self) -> pd.DataFrame | None:
         """`models.tsv`, from whichever protocol ran."""
         source = self.comparison or self.paper
@@ -80,7 +95,9 @@ class Results:
     def tables(self) -> dict[str, pd.DataFrame]:
         """Every table, by its path under `group/` without `.tsv`."""
         named = {own.name: getattr(self, own.name) for own in fields(self)} | vars(self.checks)
-        named["effects"] = _effects_table(self.effects) if self.effects else None
+        named |= vars(self.secondary) | (vars(self.disability) if self.disability else {})
+        for name, effects in (("effects", self.effects), ("trend", self.secondary.trend)):
+            named[name] = _effects_table(effects) if effects else None
         named |= {"models": self.models, "sites": self.sites and self.sites.table}
         if self.comparison:
             named |= {"dimensions": self.comparison.dimensions, "roc": self.comparison.roc}
@@ -117,20 +134,18 @@ class Results:
             **checks,
             "models": [] if self.models is None else _model_summaries(self.models),
             "alpha": self.alpha,
+            "plan": self.plan_digest and {"sha256": self.plan_digest},
         }
         if self.patients_needed is not None:
             summary["patients_needed"] = self.patients_needed
-        if self.drugs is not None:
-            summary["drugs"] = self.drugs.to_dict("records")
-        if self.checks.eligibility is not None:
-            summary["eligibility"] = self.checks.eligibility.to_dict("records")
+        if self.secondary.trend:
+            summary["trend"] = [_effect_summary(effect) for effect in self.secondary.trend]
         if self.sites:
             summary["heterogeneity"] = asdict(self.sites.heterogeneity)
-            summary["sites"] = self.sites.table.to_dict("records")
+        for name in (name for name in IN_SUMMARY if name in self.tables):
+            summary[name] = self.tables[name].to_dict("records")
         if self.comparison:
             summary["high_against_low"] = self.comparison.dimensions.to_dict("records")
-        if self.trials:
-            summary["sample_sizes"] = self.trials.needed.to_dict("records")
         return summary
 
 

@@ -9,12 +9,11 @@ import pandas as pd
 
 from bids_msresponse.cohort.measures import Measures, is_volume, unsided
 from bids_msresponse.stats.classifiers.predictors import predictor_sets
-from bids_msresponse.stats.contrast import MIN_NOISE_DEGREES_OF_FREEDOM, Estimate, Noise
-from bids_msresponse.stats.covariance import winsorised
 from bids_msresponse.stats.lines import LineFits
 from bids_msresponse.stats.offsets import OffsetModel
 from bids_msresponse.stats.panel import Panel
 from bids_msresponse.stats.periods import Division, Periods, find_periods
+from bids_msresponse.stats.trends import Trends
 
 
 class PeriodSlopes:
@@ -104,31 +103,17 @@ class Study:
         return self.offsets.corrected(self.measures.values)
 
     @cached_property
-    def _patient_rates(self) -> tuple[np.ndarray, np.ndarray]:
-        """Each patient's slopes through all visits, and weights that level off with length."""
-        lines = self.offsets.lines
-        slopes, typical = lines.slopes(self.corrected), np.median(lines.precision[lines.has_slope])
-        return slopes, np.broadcast_to(lines.precision / (lines.precision + typical), slopes.shape)
+    def filled(self) -> np.ndarray:
+        """(visit, measure): `corrected`, with a missing value taken from the patient's line."""
+        lines, patient = self.offsets.lines, self.panel.patient
+        elapsed = self.panel.years[:, None] - lines.mean_years[patient]
+        on_line = lines.levels(self.corrected)[patient] + elapsed * self.trends.slopes[patient]
+        return np.where(np.isfinite(self.measures.values), self.corrected, on_line)
 
     @cached_property
-    def mean_rate(self) -> Estimate:
-        """Each measure's yearly rate over all patients, without regard to treatment."""
-        slopes, weight = self._patient_rates
-        return Estimate.of_ratio(weight * slopes, weight)
-
-    @cached_property
-    def noise(self) -> Noise:
-        """The residuals about each patient's line, without regard to treatment.
-
-        Where most patients have only two visits, their slopes have to show the noise.
-        """
-        lines, (slopes, weight) = self.offsets.lines, self._patient_rates
-        degrees_of_freedom = lines.degrees_of_freedom.max(axis=1).sum()
-        residuals = self.offsets.residuals(self.measures.values)
-        if degrees_of_freedom < max(MIN_NOISE_DEGREES_OF_FREEDOM, len(slopes) / 2):
-            residuals = (slopes - self.mean_rate.value) * np.sqrt(weight)
-            degrees_of_freedom = lines.has_slope.any(axis=1).sum() - 1
-        return Noise(winsorised(residuals[residuals.any(axis=1)]), degrees_of_freedom)
+    def trends(self) -> Trends:
+        """Each patient's line through all of their visits."""
+        return Trends(self.offsets.lines, self.corrected)
 
     @cached_property
     def timed_periods(self) -> Periods:

@@ -58,14 +58,16 @@ def in_words(design: Design, finding: Finding, checks: Checks) -> str:
     chosen = design.settings.end_point
     p_value = f"p = {finding.p_value:.2g}"
     p_value = f"{p_value} for {END_POINTS[chosen]}" if chosen else f"family-wise {p_value}"
-    sizes = "; ".join(_size(effect) for effect in finding.effects if effect.end_point != PATTERN)
     sentences = [f"{wording.not_found} ({p_value}), which does not show that there is none."]
     cautions = []
     if finding.p_value <= alpha:
         sentences = [f"{wording.found} ({p_value}): {COURSES[finding.direction]}."]
         cautions = [_survival(checks.without_months_around_start, alpha), _shams(checks, alpha)]
         cautions.append(wording.limit)
-    if sizes:
-        sentences.append(f"Slowing, with 95% intervals: {sizes}.")
+    for arm in design.comparisons:
+        sized = [e for e in finding.effects if e.arm == arm and e.end_point != PATTERN]
+        which = f" on {arm}" if len(design.comparisons) > 1 else ""
+        if sized:
+            sentences.append(f"Slowing{which}, with 95% intervals: {'; '.join(map(_size, sized))}.")
     sentences += [_step(design.pseudoatrophy), *design.remarks, *wording.remarks, *cautions]
     return " ".join(filter(None, sentences))

@@ -1,6 +1,6 @@
 """The group level: gather, analyse, and replace the `group` folder."""
 
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -45,7 +45,8 @@ def prepare(request: GroupRequest) -> tuple[Cohort, Analysis]:
             f"{len(cohort.table)} visits need more than {request.mem_mb} MB. Raise --mem-mb, or "
             "the job's memory."
         )
-    return cohort, replace(request.analysis, n_cpus=min(request.n_cpus, fitting))
+    threads = min(request.n_cpus, fitting)
+    return cohort, replace(request.analysis, n_cpus=threads, plan_digest=request.plan_digest)
 
 
 def answer(
@@ -65,16 +66,16 @@ def answer(
         results = score(cohort.table, model, settings)
     else:
         results = analyse(cohort.table, settings, progress)
-    return replace(
-        results, left_out=pd.concat([results.left_out, cohort.absent], ignore_index=True)
-    )
+    left_out = pd.concat([results.left_out, cohort.absent], ignore_index=True)
+    return replace(results, left_out=left_out, plan_digest=settings.plan_digest)
 
 
 def _files_read(request: GroupRequest, cohort: Cohort) -> list[Path]:
     """The tables of the sources, and every file that a flag names."""
     flags = (getattr(request, own.name, None) for own in request.flags())
-    given = (*(source.file for source in cohort.sources), *flags)
-    return [path for path in given if isinstance(path, Path) and path.exists()]
+    named = (one for value in flags for one in (value if isinstance(value, tuple) else [value]))
+    given = (*(source.file for source in cohort.sources), *named)
+    return [path for path in given if isinstance(path, Path) and path.is_file()]
 
 
 def _kept(cohort: Cohort, settings: Analysis, out: Path) -> list[str]:
@@ -138,7 +139,7 @@ def _stage(
     about = {
         "synthetic": cohort.synthetic,
         "version": __version__,
-        "settings": {name: value for name, value in asdict(settings).items() if name != "n_cpus"},
+        "settings": {own.name: getattr(settings, own.name) for own in settings.flags()},
         "ignored_columns": ignored,
         "exclusions": len(cohort.exclusions),
         "left_out": results.left_out.to_dict("records"),

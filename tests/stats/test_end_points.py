@@ -4,7 +4,8 @@ import pytest
 
 from benchmarks.common import finding_of
 from bids_msresponse import api
-from bids_msresponse.stats.end_points import fieller_limits, min_p
+from bids_msresponse.stats.end_points import fieller_limits
+from bids_msresponse.stats.multiplicity import min_p
 from tests.helpers import DATA, cohort, design_of, needs_data
 
 QUICK = {"primary_only": True, "splits": 5}

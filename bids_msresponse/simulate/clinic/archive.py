@@ -1,6 +1,7 @@
 """What a synthetic clinic keeps: its tables of visits, treatments and events."""
 
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -14,12 +15,14 @@ from bids_msresponse.simulate.clinic.course import (
     FIRST_YEAR,
     LESION_ML,
     MONTH,
+    YEARS,
     Course,
     Drug,
     Practice,
     simulate_course,
     true_slowing,
 )
+from bids_msresponse.simulate.clinic.doctors import Doctors
 from bids_msresponse.simulate.clinic.regions import Regions
 
 MONTH_DAYS = 365.25 / 12
@@ -42,6 +45,7 @@ class Clinic:
     regions: Regions = field(default_factory=Regions.of_atlas)
     unrecorded_upgrade: bool = False
     """Whether every scanner's offset changes on one date, of which no column tells."""
+    scanners_change: bool = True
     counts_new_lesions: bool = True
 
 
@@ -125,12 +129,15 @@ def _lesion_measures(
     return columns | {f"disc_{n}": v for n, v in zip(tissue, disconnection.T, strict=True)}
 
 
-def _visits(clinic: Clinic, course: Course, rng: np.random.Generator) -> pd.DataFrame:
+def visits_table(clinic: Clinic, course: Course, rng: np.random.Generator) -> pd.DataFrame:
+    """Measure every scan of the `course`, as that clinic's scanners would."""
     patient, month = np.nonzero(course.scanned.T)
     years = (month - course.entry[patient]) * MONTH
     # Each patient moves to the 3 T scanner some day, and sooner once they are on a strong drug.
     moves = rng.uniform(40, 260, clinic.patients)[patient] - 40 * (course.drug[month, patient] >= 0)
-    scanner = np.where(month > moves, 2, rng.integers(0, 2, clinic.patients)[patient])
+    scanner = np.where(
+        clinic.scanners_change & (month > moves), 2, rng.integers(0, 2, clinic.patients)[patient]
+    )
     icv = rng.normal(1450, 120, clinic.patients)[patient]
     volumes = np.exp(_volumes(clinic, course, scanner, rng)) * icv[:, None] / 1450
     names = clinic.regions.names
@@ -152,7 +159,7 @@ def _visits(clinic: Clinic, course: Course, rng: np.random.Generator) -> pd.Data
             **_lesion_measures(clinic, course, scanner, rng),
             **{f"vol_{name}": sizes_ml[k] * volumes[:, k] for k, name in enumerate(names)},
         }
-    )
+    ).copy()  # The copy joins the columns into one block.
     return table if clinic.counts_new_lesions else table.drop(columns="new_lesion_count")
 
 
@@ -174,7 +181,7 @@ def _treatments(clinic: Clinic, course: Course) -> pd.DataFrame:
     return changes[changes["treatment"] != ""].reset_index(drop=True)
 
 
-def _events(course: Course, rng: np.random.Generator) -> pd.DataFrame:
+def events_table(course: Course, rng: np.random.Generator) -> pd.DataFrame:
     """Relapses and steroids from two years before the first scan, and an EDSS at each scan."""
     months = np.arange(len(course.drug))[:, None]
     recorded = course.followed | ((months >= course.entry - 24) & (months < course.entry))
@@ -197,13 +204,16 @@ def _events(course: Course, rng: np.random.Generator) -> pd.DataFrame:
 def simulate_archive(clinic: Clinic, seed: int) -> Archive:
     """Simulate one archive of that clinic. New seeds give new patients and scanner offsets."""
     rng = np.random.default_rng([seed, 4])
-    course = simulate_course(
-        clinic.patients, (clinic.drug, clinic.other_drug), clinic.practice, rng
+    entry, drugs = (
+        rng.integers(0, 12 * (YEARS - 3), clinic.patients),
+        (clinic.drug, clinic.other_drug),
     )
+    doctors = partial(Doctors, practice=clinic.practice, rng=rng)
+    course = simulate_course(entry, 12 * YEARS, drugs, clinic.practice, doctors, rng)
     return Archive(
-        _visits(clinic, course, rng),
+        visits_table(clinic, course, rng),
         _treatments(clinic, course),
-        _events(course, rng),
+        events_table(course, rng),
         against_stay=true_slowing(course, clinic.drug, Drug("first line")),
         against_other_drug=true_slowing(course, clinic.drug, clinic.other_drug),
     )

@@ -1,17 +1,17 @@
-"""The disease and its treatment, month by month, in a synthetic clinic.
+"""The disease and its treatment, month by month, in synthetic patients.
 
-Inflammation comes in episodes and fades with the years. Doctors switch the patients who do badly,
-scan those who relapse, and give up on a drug that fails. So treatment is confounded by the disease
-in all the ways that it is in a real archive, and nothing here follows the estimators' models: no
-course is a straight line, and every effect multiplies a rate that differs between patients.
+Inflammation comes in episodes and fades with the years. Nothing here follows the estimators'
+models: no course is a straight line, and every effect multiplies a rate that differs between
+patients.
 
 The rates are of the size that MS cohorts report: about 0.4 relapses and 2 new lesions a year.
 """
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import Protocol
 
 import numpy as np
-from scipy.special import expit
 
 MONTH = 1 / 12
 FIRST_YEAR, YEARS = 2010, 15
@@ -96,6 +96,7 @@ class Course:
         The month of the first scan, and the state then.
     """
 
+    months: int
     entry: np.ndarray
     age: np.ndarray
     duration: np.ndarray
@@ -113,7 +114,7 @@ class Course:
     swelling: np.ndarray = field(init=False)
 
     def __post_init__(self) -> None:
-        shape = 12 * YEARS, len(self.entry)
+        shape = self.months, len(self.entry)
         self.drug = np.full(shape, FIRST_LINE)
         self.followed, self.scanned, self.relapsed, self.steroids = np.zeros((4, *shape), bool)
         self.lesions = np.zeros(shape, int)
@@ -144,83 +145,38 @@ def _untreated_disease(course: Course, practice: Practice, rng: np.random.Genera
     return episode
 
 
-class _Doctors:
-    """The state of each patient's care, and each month's decisions on scans and drugs."""
+class Care(Protocol):
+    """Whoever decides on scans and drugs. `drug` is what each patient takes this month."""
 
-    def __init__(self, course: Course, practice: Practice, rng: np.random.Generator) -> None:
-        self.course, self.practice, self.rng = course, practice, rng
-        patients = len(course.entry)
-        self.next_scan = course.entry.copy()
-        self.unseen_lesions, self.lesions_at_last_scan = np.zeros((2, patients), int)
-        self.drug, self.next_drug = np.full((2, patients), FIRST_LINE)
-        self.change_month, self.started = np.full((2, patients), -1)
-        self.eagerness = rng.normal(0, 0.4, patients)  # The patient's wishes, which no table holds.
-
-    def _chance(self, probability: np.ndarray | float) -> np.ndarray:
-        return self.rng.random(len(self.drug)) < probability
-
-    def _plan(self, who: np.ndarray, drug: np.ndarray | int, month: np.ndarray | int) -> None:
-        self.next_drug = np.where(who, drug, self.next_drug)
-        self.change_month = np.where(who, month, self.change_month)
+    drug: np.ndarray
 
     def begin_month(self, month: int) -> None:
-        """Make the changes of drug that were planned, and book a scan after each start."""
-        changing = (self.change_month == month) & self.course.followed[month]
-        starting = changing & (self.next_drug != FIRST_LINE)
-        self.drug = np.where(changing, self.next_drug, self.drug)
-        self.started = np.where(starting, month, self.started)
-        soon = month + self.rng.integers(4, 10, len(self.drug))
-        self.next_scan = np.where(starting, soon, self.next_scan)
+        """Set `drug`."""
 
     def end_month(self, month: int) -> None:
-        """Scan those who are due, and decide on the month's relapses and scans."""
-        course, practice, rng, size = self.course, self.practice, self.rng, len(self.drug)
-        relapsed, followed = course.relapsed[month], course.followed[month]
-        prompted = relapsed & (month > course.entry) & self._chance(practice.prompted_scans)
-        soon = np.minimum(self.next_scan, month + rng.integers(0, 3, size))
-        self.next_scan = np.where(prompted, soon, self.next_scan)
-        scanned = course.scanned[month] = followed & (self.next_scan <= month)
-        self.next_scan = np.where(scanned, month + rng.integers(8, 19, size), self.next_scan)
-        self.unseen_lesions += course.lesions[month]
-        new = self.unseen_lesions * (month > course.entry)
-
-        relapses = course.relapsed[max(month - 11, 0) : month + 1].sum(axis=0)
-        activity = (
-            1.1 * np.minimum(relapses, 2)
-            + 0.45 * np.minimum(new, 4)
-            + 0.15 * np.minimum(self.lesions_at_last_scan, 3)
-        )
-        odds = -2.1 + practice.switching * (activity - 1.4) + self.eagerness
-        odds += 0.08 * (month * MONTH - YEARS / 2) - 0.02 * (course.age - 38)
-        free = followed & (month > course.entry) & (self.change_month <= month)
-        switching = scanned & self._chance(expit(odds))
-        switching |= relapsed & self._chance(practice.switches_without_scan * practice.switching)
-        # The first drug is the stronger in the doctors' eyes, so it goes to the more active.
-        choice = np.where(self._chance(expit(0.4 + 0.3 * (activity - 2))), 0, 1)
-        self._plan(free & switching & (self.started < 0), choice, month + rng.integers(1, 4, size))
-
-        failing = scanned & (month - self.started > 12) & ((relapses > 0) | (new > 1))
-        stopping = free & failing & (self.drug != FIRST_LINE)
-        stopping &= self._chance(practice.stopping_on_failure)
-        self._plan(stopping, np.where(self._chance(0.6), 1 - self.drug, FIRST_LINE), month + 1)
-
-        self.lesions_at_last_scan = np.where(scanned, new, self.lesions_at_last_scan)
-        self.unseen_lesions = np.where(scanned, 0, self.unseen_lesions)
+        """Mark who is scanned, once the month's lesions and relapses are known."""
 
 
 def simulate_course(
-    patients: int, drugs: tuple[Drug, Drug], practice: Practice, rng: np.random.Generator
+    entry: np.ndarray,
+    months: int,
+    drugs: Sequence[Drug],
+    practice: Practice,
+    care: Callable[[Course], Care],
+    rng: np.random.Generator,
 ) -> Course:
-    """Follow `patients` through `YEARS` of a clinic whose doctors can switch them to `drugs`."""
+    """Follow patients from their (patient,) months of `entry`, while `care` gives them `drugs`."""
+    patients = len(entry)
     course = Course(
-        entry=rng.integers(0, 12 * (YEARS - 3), patients),
+        months=months,
+        entry=entry,
         age=np.clip(rng.normal(38, 9, patients), 18, 65),
         duration=rng.gamma(2, 2.5, patients),
         first_lesion_ml=rng.lognormal(1.3, 0.8, patients),
         treated_first=rng.random(patients) >= practice.never_treated,
     )
     episode = _untreated_disease(course, practice, rng)
-    doctors = _Doctors(course, practice, rng)
+    doctors = care(course)
     # The last entry, which FIRST_LINE selects, does nothing.
     lesions, degeneration, pseudoatrophy, rebound = np.array(
         [(d.lesions, d.degeneration, d.pseudoatrophy, d.rebound) for d in (*drugs, Drug(""))]
@@ -249,15 +205,15 @@ def simulate_course(
     return course
 
 
-def true_slowing(course: Course, drug: Drug, comparator: Drug) -> dict[str, float]:
-    """Return the counterfactual share of damage that the clinic's first drug prevents.
+def true_slowing(course: Course, drug: Drug, comparator: Drug, number: int = 0) -> dict[str, float]:
+    """Return the counterfactual share of damage that `drug`, of that `number`, prevents.
 
     In the `TRUTH_MONTHS` of its starters, their expected damage is compared with what it would have
     been on `comparator`, taken for the same months. Any rebound after stopping counts against each.
     The share is of the comparator's damage in the months of taking. New lesions are as a reader
     counts them, false ones included.
     """
-    taking = course.drug == 0
+    taking = course.drug == number
     since_start = np.cumsum(np.cumsum(taking, axis=0) > 0, axis=0)
     counted = course.followed & (since_start >= TRUTH_MONTHS[0]) & (since_start <= TRUTH_MONTHS[1])
     rebounding = np.roll(taking, REBOUND_MONTHS, axis=0) & ~taking & (since_start > 0)

@@ -72,7 +72,7 @@ class Model(_Checked):
     """
 
     format_version: int = Field(ge=1, le=FORMAT_VERSION)
-    design: Literal["before-after", "two-arm", "matched"]
+    design: Literal["before-after", "two-arm", "multi-arm", "matched"]
     verdict: Literal["effect", "changed", "not-detected"]
     provenance: dict[str, str]
     measures: list[str] = Field(min_length=1)

@@ -14,6 +14,10 @@ from bids_msresponse.stats.classifiers.predictors import JOINT
 from bids_msresponse.stats.offsets import RIDGE
 from bids_msresponse.stats.study import Study
 
+NO_RESPONSE = (
+    "A score says how much a course resembles the treated group's. It is not that patient's "
+    "response, since mild disease scores high without any drug, and it must not guide their care."
+)
 DRIVERS = 3
 MIN_WEIGHT_PRESENT = 0.5
 """The share of the model's weight that a table's measures must carry."""

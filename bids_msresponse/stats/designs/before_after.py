@@ -25,6 +25,7 @@ import pandas as pd
 from bids_msresponse.cohort.eligibility import Admission, admit
 from bids_msresponse.cohort.measures import is_measure, is_volume, linearised
 from bids_msresponse.cohort.schema import PATIENT_KEY
+from bids_msresponse.errors import InputError
 from bids_msresponse.settings import Analysis
 from bids_msresponse.stats.arrays import divide, less_part_along, runs_of
 from bids_msresponse.stats.classifiers.predictors import JOINT
@@ -182,6 +183,7 @@ class BeforeAfter(Design):
     """The design described above."""
 
     name, detected = "before-after", Verdict.CHANGED
+    future_trial = "before-after"
     no_visits = (
         "No visit has a time from treatment. Add treatment_start to participants.tsv and acq_time "
         "to the sessions files, or years_from_treatment; or give treatment histories, and name a "
@@ -191,6 +193,11 @@ class BeforeAfter(Design):
 
     @classmethod
     def admit(cls, table: pd.DataFrame, settings: Analysis) -> Admission:
+        if settings.covariates or settings.strata:
+            raise InputError(
+                "--covariates and --strata need arms or --drug. Before and after, each patient is "
+                "their own control, which already allows for every baseline value."
+            )
         return admit(table, settings.window)
 
     @cached_property
@@ -314,5 +321,5 @@ class BeforeAfter(Design):
     def draw_null(self, periods: Periods, rng: np.random.Generator) -> NullDraw:
         return NullDraw(periods.treated, rng.choice([-1.0, 1.0], self.study.panel.n_patients))
 
-    def course_groups(self) -> dict[str, np.ndarray]:
+    def groups(self) -> dict[str, np.ndarray]:
         return {"all": np.ones(self.study.panel.n_patients, bool)}

@@ -14,14 +14,18 @@ from bids_msresponse.settings import Analysis
 from bids_msresponse.stats.designs.before_after import BeforeAfter
 from bids_msresponse.stats.designs.design import Design
 from bids_msresponse.stats.designs.matched.design import Matched
-from bids_msresponse.stats.designs.randomised import Randomised, has_arms
+from bids_msresponse.stats.designs.randomised.arms import arm_names
+from bids_msresponse.stats.designs.randomised.design import MultiArm, Randomised
 
 
 def choose_design(table: pd.DataFrame, settings: Analysis) -> type[Design]:
     """Return the matched design if a drug is named, a trial's given arms, or before-after."""
     if settings.drug:
         return Matched
-    return Randomised if has_arms(table, settings.control_arm) else BeforeAfter
+    arms = len(arm_names(table))
+    if arms > 2:
+        return MultiArm
+    return Randomised if arms == 2 or settings.control_arm else BeforeAfter
 
 
 def with_timing_from_histories(table: pd.DataFrame, settings: Analysis) -> pd.DataFrame:

@@ -15,7 +15,7 @@ from bids_msresponse.settings import Analysis
 from bids_msresponse.stats.contrast import Contrast, Estimate, permuted_within
 from bids_msresponse.stats.description import describe_cohort, without_slopes
 from bids_msresponse.stats.periods import Periods
-from bids_msresponse.stats.records import Checks, Verdict, Wording
+from bids_msresponse.stats.records import Checks, Effect, Secondary, Verdict, Wording
 from bids_msresponse.stats.settling import Pseudoatrophy, settled_years
 from bids_msresponse.stats.study import Study
 
@@ -86,6 +86,10 @@ class Design(ABC):
     """The most that the design can say."""
     observational: ClassVar[bool] = False
     """Whether a hidden cause of treatment could explain an effect, so that E-values apply."""
+    future_trial: ClassVar[str] = "two-arm"
+    """The kind of trial that is sized first."""
+    scheduled: ClassVar[bool] = True
+    """Whether the times of `study` are from one start, so that a trial could keep them."""
     no_visits: ClassVar[str]
     """Why there is no verdict where no visit has a time."""
 
@@ -119,6 +123,11 @@ class Design(ABC):
     def checks(self, rng: np.random.Generator | None = None) -> Checks:
         """Return the design's own checks: without `rng`, only those that look at no effect."""
         return Checks()
+
+    @cached_property
+    def comparisons(self) -> dict[str, Evidence]:
+        """The estimates of each treated arm, by its name. Most designs have one."""
+        return {self.wording().treated: self.evidence}
 
     @property
     def contrast(self) -> Contrast:
@@ -184,7 +193,20 @@ class Design(ABC):
         treated = permuted_within(periods.treated, panel.site[periods.patient], 1, rng)[0]
         return NullDraw(treated, np.ones(panel.n_patients))
 
-    def course_groups(self) -> dict[str, np.ndarray]:
-        """Return the groups of `compared` whose mean courses are shown, as (patient,) masks."""
-        treated = self.compared.division.treated[:, 1]
-        return {"control": ~treated, "treated": treated}
+    def groups(self) -> dict[str, np.ndarray]:
+        """Return the groups of `compared` by name, as (patient,) masks, the comparator first."""
+        treated, wording = self.compared.division.treated[:, 1], self.wording()
+        return {wording.comparator: ~treated, wording.treated: treated}
+
+    def years_treated(self) -> np.ndarray:
+        """Return each visit's years on the treatment, for sizing trials from `study`.
+
+        It is at most 0 at an untreated visit, and NaN at one that is to play no part.
+        """
+        return self.study.panel.years
+
+    def secondary(
+        self, table: pd.DataFrame, effects: list[Effect], rng: np.random.Generator
+    ) -> Secondary:
+        """Return what is reported beside the `effects`. `table` has everyone, admitted or not."""
+        return Secondary()

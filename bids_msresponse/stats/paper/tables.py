@@ -104,7 +104,7 @@ def _best_model_tables(
     protocol: Protocol, fits: Fits, nulls: list[Fits]
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Return ROC curves (Figure 1) and trials (Figure 5), with each model's better classifier."""
-    patients, alpha = protocol.study.panel.n_patients, protocol.settings.trial_alpha
+    patients, alpha = protocol.study.panel.n_patients, protocol.settings.paper_alpha
 
     def trials_of(fit: SelectedModels, name: str) -> pd.DataFrame:
         scores = out_of_fold(fit.scores[name], protocol.test)

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from bids_msresponse.cohort.histories import EDSS_VALID_YEARS, NO_DRUG, Histories
+from bids_msresponse.cohort.traits import so_far
 from bids_msresponse.stats.designs.matched.archive import Archive
 from bids_msresponse.stats.designs.matched.time_zeros import GRACE_YEARS, RELAPSE_YEARS, TimeZeros
 
@@ -118,8 +119,11 @@ def _trait(visits: pd.DataFrame, at_visit: str, at_start: str) -> pd.Series:
     return once if own.isna().all() and once.notna().all() else own
 
 
-def history_at(zeros: TimeZeros, archive: Archive) -> pd.DataFrame:
-    """Return a row of covariates for each time zero, named for `balance.tsv`; NaN where unknown."""
+def history_at(zeros: TimeZeros, archive: Archive, named: tuple[str, ...]) -> pd.DataFrame:
+    """Return a row of covariates for each time zero, named for `balance.tsv`; NaN where unknown.
+
+    They include the columns that the user has `named`.
+    """
     study = archive.study
     sex = study.visits.reindex(columns=["sex"])["sex"]
     traits = {
@@ -130,6 +134,9 @@ def history_at(zeros: TimeZeros, archive: Archive) -> pd.DataFrame:
         CALENDAR: archive.calendar,
     }
     by_visit = pd.DataFrame(traits).astype(float).join(_from_scans(archive))
+    if named:
+        own = so_far(study.visits, named)
+        by_visit = by_visit.assign(**pd.get_dummies(own, prefix_sep=" ", dtype=float))
     at_zeros = by_visit.iloc[zeros.visit].reset_index(drop=True)
     history = _from_registry(zeros, archive.histories).join(at_zeros)
     return history.loc[:, history.nunique() > 1]

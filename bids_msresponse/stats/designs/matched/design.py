@@ -41,7 +41,7 @@ LARGEST_IMBALANCE = 0.25
 class Matched(Design):
     """Patients who started `settings.drug`, against like ones who stayed or started another."""
 
-    name, observational = "matched", True
+    name, observational, scheduled = "matched", True, False
     no_visits = (
         "No visit has both a date and a treatment history. Give the visits an acq_time, and give "
         "--treatments and --events."
@@ -99,7 +99,9 @@ class Matched(Design):
 
     @cached_property
     def _history(self) -> pd.DataFrame:
-        return history_at(self._zeros, self.archive)
+        return history_at(
+            self._zeros, self.archive, self.settings.covariates + self.settings.strata
+        )
 
     def _decision(self, rows: np.ndarray, drugs: list[int]) -> Propensity:
         zeros = self._zeros
@@ -224,6 +226,11 @@ class Matched(Design):
             not_found=f"No difference between starting {drug} and {comparator} was detected",
             limit="This holds if the recorded history explains who was switched.",
         )
+
+    def years_treated(self) -> np.ndarray:
+        start, _ = self.archive.histories.first_course(self._drugs[0])
+        years = np.maximum(self.study.panel.years - start[self.study.panel.patient], 0)
+        return np.where(self.archive.usable, years, np.nan)
 
     def outline(self) -> str:
         overlap = self.propensity.overlap()

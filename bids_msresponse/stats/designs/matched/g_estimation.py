@@ -250,7 +250,7 @@ def g_estimate(
     share = divide(information, information.sum(axis=0))
     influence = (treated.influence - comparator.influence)[used]
     scores = influence + share * (treated.value - comparator.value - influence.sum(axis=0))
-    contrast = SignFlipContrast.plain(scores, share, study.panel.site[used], study.noise)
+    contrast = SignFlipContrast.plain(scores, share, study.panel.site[used], study.trends.noise())
 
     step = Estimate(np.zeros_like(treated.value), np.zeros_like(influence))
     if follow_up.with_steps:

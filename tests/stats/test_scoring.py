@@ -1,16 +1,10 @@
 import json
 
-import numpy as np
 import pandas as pd
 import pytest
-from scipy import stats
 from sklearn.metrics import roc_auc_score
 
 from bids_msresponse import api
-from bids_msresponse.stats.trials.fisher import exact_p
-from bids_msresponse.stats.trials.plans import TwoArmPlan
-from bids_msresponse.stats.trials.population import Population
-from bids_msresponse.stats.trials.sizing import power_curve
 from tests.helpers import cohort
 
 SOURCE = {"effect": 0.8, "affected": 0.5, "upgrades": 0.4}
@@ -86,32 +80,3 @@ def test_a_damaged_model_is_refused_with_its_entry(trained, tmp_path, spoil, ent
     path.write_text(json.dumps(content))
     with pytest.raises(api.InputError, match=f"model.json is not a saved model .*{entry}"):
         api.load_model(path)
-
-
-def test_sample_size_of_one_measure_matches_the_t_test():
-    endpoint = Population(np.array([0.4]), (0, 1), np.zeros((1, 1)), np.eye(1))
-    size = power_curve(endpoint, 1.0, TwoArmPlan(np.array([[1.0, 0]])), 0.05, seed=0).patients(0.8)
-    assert size == pytest.approx(
-        4 * (stats.norm.ppf(0.975) + stats.norm.ppf(0.8)) ** 2 / 0.4**2, rel=0.2
-    )
-
-
-def test_a_weaker_effect_needs_more_patients_and_none_gets_no_size():
-    def needed(**settings):
-        sizes = api.size_trial(cohort(effect=0.6), alpha=0.05, **settings)[1]
-        return sizes.query("design == 'two-arm' and model == 'primary'").iloc[0]
-
-    full, half, longer = (
-        needed(),
-        needed(effect_fraction=0.5),
-        needed(effect_fraction=0.5, trial_visits=(0, 2, 4, 6)),
-    )
-    assert full.low <= full.patients <= full.high
-    assert 2.5 < half.patients / full.patients < 5.5
-    assert longer.patients < half.patients
-    assert api.size_trial(cohort())[1].empty
-
-
-@pytest.mark.parametrize("table", np.random.default_rng(0).integers(0, 15, (8, 4)).tolist())
-def test_fishers_test_matches_scipy(table):
-    assert exact_p(*table) == pytest.approx(stats.fisher_exact(np.reshape(table, (2, 2))).pvalue)

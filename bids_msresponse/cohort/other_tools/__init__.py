@@ -1,0 +1,1 @@
+"""Other tools' volumes as the cohort's measures: `--measures`."""

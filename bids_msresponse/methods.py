@@ -1,0 +1,153 @@
+"""Each design's estimand and model in words, for a draft plan and for a report's Methods.
+
+A change to a design's code should be made here too. The manual has the same at more length.
+"""
+
+from dataclasses import dataclass
+
+from bids_msresponse.settings import END_POINTS, Analysis
+
+
+@dataclass(frozen=True)
+class Methods:
+    """Paragraphs in the present tense, and the model's `equations`, each on one line."""
+
+    estimand: str
+    measures: str
+    model: str
+    equations: tuple[str, ...]
+    testing: str
+
+
+def _listed(words: tuple[str, ...], last: str = "and") -> str:
+    return f" {last} ".join(filter(None, (", ".join(words[:-1]), *words[-1:])))
+
+
+def _measures(settings: Analysis) -> str:
+    step = "No allowance is made for pseudoatrophy."
+    if settings.rebaseline:
+        step = (
+            "Volumes and counts of lesions may make a step at the start of a treatment "
+            f"(pseudoatrophy), complete by {settings.rebaseline:g} years, which is estimated and "
+            "is not counted as damage."
+        )
+    window = f" Only visits from {settings.window} are used." if settings.window else ""
+    return (
+        "Volumes are divided by intracranial volume, where it is known, and log-transformed; left "
+        "and right are averaged. Each scanner and protocol has an offset, estimated within "
+        "patients with no treatment term. Scans that fail quality control are left out, and so is "
+        f"follow-up within 30 days of steroids.{window} Regional atrophy and disconnection are "
+        "sums over regions, weighted by the inverse covariance of their noise times their mean "
+        f"rates, both estimated without regard to treatment. {step}"
+    )
+
+
+def _testing(settings: Analysis, null: str, several_arms: bool = False) -> str:
+    over = " and arms" if several_arms else ""
+    decides = (
+        f"The verdict rests on one family-wise p-value over all end points{over}, a test of any "
+        "regional pattern among them, by the min-p method"
+    )
+    if settings.end_point:
+        decides = f"The verdict rests on {END_POINTS[settings.end_point]} alone"
+        decides += ", family-wise over arms by the min-p method" * several_arms
+    subgroups = ""
+    if settings.subgroups:
+        subgroups = (
+            f" Each end point is also given by {_listed(settings.subgroups)}, with a test of "
+            "whether the slowing differs; these results are exploratory."
+        )
+    return (
+        f"Each end point's studentised score statistic is compared with 9,999 {null}. {decides}, "
+        f"two-sided at α = {settings.verdict_alpha:g}. The 95% intervals invert the same tests, by "
+        f"Fieller's method, and are not adjusted for multiplicity.{subgroups}"
+    )
+
+
+def _trial(settings: Analysis, several_arms: bool) -> Methods:
+    strategy = "whether or not they went on taking it (treatment policy)"
+    if settings.on_treatment:
+        strategy = "while they took it (while on treatment)"
+    strata = _listed(("site", *settings.strata))
+    covariates = _listed(("the baseline value", "any earlier slope", *settings.covariates))
+    return Methods(
+        estimand=(
+            "Among all randomised patients, the share of the control arm's yearly rate of damage "
+            f"that assignment to {'each' if several_arms else 'the'} treatment prevents, "
+            f"{strategy}. A patient's rate is taken to go on after their last visit, and a "
+            "tipping-point analysis shows how far that could be wrong."
+        ),
+        measures=_measures(settings),
+        model=(
+            "Each patient's least-squares slope is compared between arms by weighted analysis of "
+            f"covariance, stratified by {strata} and adjusted for {covariates}. Small sites form "
+            "one stratum. The slopes of measures with a step start after it in every arm, where "
+            "the visits allow that."
+        ),
+        equations=(
+            "slope[i] = mean[stratum[i]] + b · covariates[i] + change[arm[i]] + error[i]",
+            "slowing[arm] = −change[arm] / (the control's rate)",
+        ),
+        testing=_testing(settings, "permutations of the arms within strata", several_arms),
+    )
+
+
+def _matched(settings: Analysis) -> Methods:
+    drug = _listed(settings.drug, "or")
+    other = settings.other_drugs
+    comparator = f"starting {_listed(other, 'or')}" if other else "changing nothing"
+    named = _listed(("calendar time", *settings.covariates, *settings.strata))
+    return Methods(
+        estimand=(
+            f"Among patients for whom both were plausible choices, the share of the yearly rate of "
+            f"damage under {comparator} that taking {drug} prevents, over the following 4.5 years. "
+            "It assumes that the recorded history explains who was switched."
+        ),
+        measures=_measures(settings),
+        model=(
+            f"A trial is emulated at every scan at which a patient could first start {drug} within "
+            "three months. The chance p of starting is a penalised logistic regression on what was "
+            "then known, as far as it is on record: relapses, steroids, EDSS, new lesions, lesion "
+            f"load, earlier slopes, the current treatment, age, sex, duration, site, {named}. "
+            "Groups are compared under overlap weights. Effects come from g-estimation of a "
+            "structural nested mean model, so comparators who switch later stay in. A year on a "
+            "drug counts by the activity of the disease in it."
+        ),
+        equations=(
+            "H(t) = y(t) − y(0) − Σ over drugs (effect · dose(t) + step · started(t))",
+            "Σ over time zeros w · (A − p) · residual of (slope, intercept) of H = 0",
+            "slowing = 1 − (rate on the drug) / (rate under the comparator)",
+        ),
+        testing=_testing(settings, "random flips of one sign for each patient"),
+    )
+
+
+def _before_after(settings: Analysis) -> Methods:
+    return Methods(
+        estimand=(
+            "Among patients seen before and during treatment, the share by which the yearly rate "
+            "of damage is lower after the start than before it. With no comparator, that is a "
+            "change of course and not an effect of the treatment."
+        ),
+        measures=_measures(settings),
+        model=(
+            "A segmented regression gives each patient their own level and slope, and all patients "
+            "one change of slope at the start. The test is repeated without the six months on "
+            "either side of the start, and at sham starts before it and after it."
+        ),
+        equations=(
+            "y[i](t) = level[i] + slope[i] · t + offset + step · (t > 0) + change · max(t, 0) "
+            "+ error",
+            "slowing = −change / (the rate before the start)",
+        ),
+        testing=_testing(settings, "random flips of one sign for each patient"),
+    )
+
+
+def methods_of(design: str, settings: Analysis) -> Methods:
+    """Return the methods of the design with that name, under those settings."""
+    if design == "matched":
+        return _matched(settings)
+    if design == "before-after":
+        return _before_after(settings)
+    return _trial(settings, several_arms=design == "multi-arm")

@@ -1,0 +1,1 @@
+"""Randomised trials: any number of arms against one control, analysed as randomised."""

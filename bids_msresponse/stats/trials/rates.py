@@ -1,0 +1,188 @@
+"""What a cohort says of each end point without treatment: its rate, and how that varies.
+
+A patient's slope over visits with precision S has the variance::
+
+    spread + noise / S + (for a count) rate * the variance of a random walk's slope
+
+The three parts are estimated by moments. A regional end point's weights must be learned, and a
+small trial learns them badly. So they are fitted to sets of patients of several sizes, and each
+time judged on the other patients.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from bids_msresponse.stats.composites import REGIONAL, Composite, composites
+from bids_msresponse.stats.contrast import MIN_NOISE_DEGREES_OF_FREEDOM
+from bids_msresponse.stats.designs.design import MIN_PATIENTS
+from bids_msresponse.stats.lines import LineFits
+from bids_msresponse.stats.study import Study
+from bids_msresponse.stats.trends import Trends
+from bids_msresponse.stats.trials.schedules import random_walk_variance
+
+FOLDS = 10
+TRAINING_FOLDS = (1, 2, 4, 9)
+MOST_TRAINING_PATIENTS = 400
+
+
+@dataclass(frozen=True, eq=False)
+class Rate:
+    """An end point's yearly rate of damage, and its variances in units of that rate squared.
+
+    Attributes
+    ----------
+    mean, error : float
+        In the end point's unit. Damage is positive.
+    noise, spread : arrays
+        Of a visit and of patients' own rates, with weights learned from so many `residuals`.
+    counted : float
+        Of a year's count, which is Poisson; 0 for a measurement.
+    """
+
+    mean: float
+    error: float
+    residuals: np.ndarray
+    noise: np.ndarray
+    spread: np.ndarray
+    counted: float
+
+
+@dataclass(frozen=True, eq=False)
+class Courses:
+    """A cohort's straight stretches: each patient's untreated time, and their settled treated time.
+
+    `years_treated` is as from `Design.years_treated`, and `settled` is in years.
+    """
+
+    study: Study
+    years_treated: np.ndarray
+    settled: float
+
+    @cached_property
+    def _stretch(self) -> np.ndarray:
+        """(visit,): twice its patient's number, plus 1 if treated; -1 if it is in none."""
+        treated = self.years_treated > 0
+        used = (self.years_treated <= 0) | (self.years_treated >= self.settled)
+        return np.where(used, 2 * self.study.panel.patient + treated, -1)
+
+    def _lines(self, present: np.ndarray) -> LineFits:
+        panel = self.study.panel
+        return LineFits(self._stretch, 2 * panel.n_patients, panel.years, present)
+
+    @cached_property
+    def _all_lines(self) -> LineFits:
+        return self._lines(self.study.offsets.lines.present)
+
+    @cached_property
+    def untreated(self) -> bool:
+        """Whether enough patients have an untreated slope for the rates to be theirs."""
+        return self._all_lines.has_slope[::2].any(axis=1).sum() >= MIN_PATIENTS
+
+    @cached_property
+    def reference(self) -> np.ndarray:
+        """(stretch,): whether it gives the rates. All give the noise."""
+        treated = np.tile([False, True], self.study.panel.n_patients)
+        return self._all_lines.has_slope.any(axis=1) & ~(self.untreated & treated)
+
+    @cached_property
+    def _trends(self) -> Trends:
+        return Trends(self._all_lines, self.study.corrected)
+
+    def end_points(self, chosen: np.ndarray | None = None) -> dict[str, Composite]:
+        """Return the end points, with weights learned from the `chosen` stretches or from all."""
+        informative = self._all_lines.has_slope[self.reference].sum(axis=0) >= MIN_PATIENTS
+        measures, trends = self.study.measures, self._trends
+        informative = np.broadcast_to(informative, len(measures.names))
+        return composites(measures, informative, trends.mean_rate(chosen), trends.noise(chosen))
+
+    def _damage(self, composite: Composite) -> tuple[LineFits, np.ndarray]:
+        values, present = composite.of_visits(self.study)
+        return self._lines(present), -composite.benefit * values
+
+    def _weight(self, lines: LineFits) -> np.ndarray:
+        precision = lines.precision[:, 0] * self.reference
+        return precision / (precision + np.median(precision[precision > 0]))
+
+    def correlation(self, end_points: list[Composite]) -> np.ndarray:
+        """Return the correlation of patients' slopes between those end points."""
+        columns = []
+        for lines, values in map(self._damage, end_points):
+            slopes, weight = lines.slopes(values)[:, 0], self._weight(lines)
+            columns.append(weight * (slopes - np.average(slopes, weights=weight)))
+        return np.atleast_2d(np.nan_to_num(np.corrcoef(columns)))
+
+    def _rate(self, lines: LineFits, values: np.ndarray, judged: np.ndarray, count: bool) -> Rate:
+        """Estimate one `Rate` from (visit, fit) `values`, each on its (stretch, fit) `judged`."""
+        slopes, weight = lines.slopes(values), self._weight(lines)[:, None] * judged
+        mean = np.average(slopes, weights=weight)
+        departures = weight * (slopes - mean)
+        error = np.linalg.norm(departures.sum(axis=1)) / weight.sum()
+
+        def average(by_stretch: np.ndarray) -> float:
+            return np.average(np.broadcast_to(by_stretch, weight.shape), weights=weight**2)
+
+        variance, per_noise = (
+            average((slopes - mean) ** 2),
+            average(lines.total @ lines.slope_weight**2),
+        )
+        freedom = (lines.degrees_of_freedom * judged).sum()
+        noise = variance / per_noise
+        if count:
+            walk = random_walk_variance(
+                lines.slope_weight[:, 0], self._stretch, self.study.panel.years
+            )
+            noise, variance = 0, variance - mean * average(lines.total @ walk[:, None])
+        elif lines.degrees_of_freedom.sum() >= MIN_NOISE_DEGREES_OF_FREEDOM:
+            noise = ((lines.total @ lines.residuals(values) ** 2) * judged).sum() / freedom
+        spread, unit = max(variance - noise * per_noise, 0), max(mean, 1e-12)
+        relative = np.array([[noise], [spread]]) / unit**2
+        return Rate(mean, error, np.ones(1), relative[0], relative[1], count / unit)
+
+    def rates(self, rng: np.random.Generator) -> dict[str, tuple[Composite, Rate]]:
+        """Return each end point that shows damage, with its rate."""
+        found, whole = {}, self.end_points()
+        for name, composite in whole.items():
+            lines, values = self._damage(composite)
+            count = "new_lesion_count" in composite.weights
+            found[name] = self._rate(lines, values, np.ones((len(self.reference), 1)), count)
+        if regional := [name for name in whole if name in REGIONAL]:
+            found |= self._cross_fitted({name: whole[name] for name in regional}, rng)
+        return {name: (whole[name], rate) for name, rate in found.items() if rate.mean > 0}
+
+    def _cross_fitted(
+        self, whole: dict[str, Composite], rng: np.random.Generator
+    ) -> dict[str, Rate]:
+        study, lines = self.study, self._all_lines
+        sloped = np.flatnonzero(lines.has_slope.any(axis=1).reshape(-1, 2).any(axis=1))
+        place = np.full(study.panel.n_patients, np.inf)
+        place[sloped] = rng.permutation(len(sloped))
+        place = np.repeat(place, 2)
+        residuals, by_size = [], {name: list[Rate]() for name in whole}
+        for folds in TRAINING_FOLDS:
+            size = np.clip(folds / FOLDS * len(sloped), MIN_PATIENTS / 2, MOST_TRAINING_PATIENTS)
+            shifted = (
+                np.nan_to_num(place, posinf=0)[:, None] + np.arange(FOLDS) * len(sloped) / FOLDS
+            )
+            trained = (shifted % len(sloped) < size) & np.isfinite(place)[:, None]
+            fits = [self.end_points(chosen) for chosen in trained.T]
+            spare = np.maximum(lines.degrees_of_freedom, lines.has_slope).max(axis=1)
+            residuals.append((spare @ trained).mean())
+            for name, composite in whole.items():
+                weights = [fit.get(name, composite).weights_in(study.measures) for fit in fits]
+                values = -composite.benefit * study.filled @ np.transpose(weights)
+                by_size[name].append(
+                    self._rate(self._damage(composite)[0], values, ~trained, False)
+                )
+        return {
+            name: Rate(
+                mean=own[-1].mean,
+                error=own[-1].error,
+                residuals=np.array(residuals),
+                noise=np.concatenate([rate.noise for rate in own]),
+                spread=np.concatenate([rate.spread for rate in own]),
+                counted=0.0,
+            )
+            for name, own in by_size.items()
+        }
