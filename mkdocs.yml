@@ -1,18 +1,32 @@
 site_name: bids-msresponse
 nav:
-  - Tutorial: index.md
-  - Scans: scans.md
-  - Inputs: inputs.md
-  - Your own masks and atlases: resources.md
-  - Options: options.md
-  - Outputs: outputs.md
-  - Columns: columns.md
-  - Reading the verdict: verdict.md
-  - Method for scans: imaging.md
-  - Method for cohorts: statistics.md
-  - Pooling, trials and scoring: studies.md
+  - Which study is yours?: index.md
+  - Tutorials:
+      - A clinic's archive: tutorial-archive.md
+      - A trial, from FreeSurfer's tables: tutorial-trial.md
+      - Before and after: tutorial-before-after.md
+      - From DICOM to a verdict: tutorial-scans.md
+  - Inputs:
+      - Scans: scans.md
+      - Timing and tables: inputs.md
+      - Histories: histories.md
+      - Other tools' measures: other-tools.md
+      - Your own masks and atlases: resources.md
+      - Columns: columns.md
+      - Options: options.md
+  - Results:
+      - Reading the verdict: verdict.md
+      - Outputs: outputs.md
+      - Sizing a trial: sizing.md
+      - Sources, pooling and scoring: studies.md
+  - Methods:
+      - For scans: imaging.md
+      - For cohorts: statistics.md
+      - Randomised trials: trials.md
+      - The matched design: matched.md
+      - Classifiers: classifiers.md
+      - Networks, atlas and licences: models.md
   - Python API: api.md
   - Containers and clusters: clusters.md
   - Accuracy and speed: benchmarks.md
-  - Networks, atlas and licences: models.md
   - Architecture: architecture.md

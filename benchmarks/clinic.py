@@ -22,7 +22,6 @@ from benchmarks.common import (
     timed,
 )
 from bids_msresponse.cohort.linking import with_histories
-from bids_msresponse.cohort.reading import from_frame
 from bids_msresponse.cohort.registry import Registry
 from bids_msresponse.simulate.clinic.archive import Clinic, simulate_archive, write_archive
 from bids_msresponse.simulate.clinic.course import Drug, Practice
@@ -61,8 +60,10 @@ def inert_clinics(data):
 
 def designs_of(archive, comparators=COMPARATORS):
     registry = Registry.read(archive.treatments, archive.events)
-    table = with_histories(from_frame(archive.visits), registry)
-    return [design_for(table, drug="alphamab", versus=name) for name in comparators]
+    visits = archive.visits.assign(site="clinic", years_from_treatment=np.nan)
+    design = design_for(with_histories(visits, registry), drug="alphamab", versus=comparators[0])
+    others = (replace(design.settings, versus=name) for name in comparators[1:])
+    return [design, *(replace(design, settings=settings) for settings in others)]
 
 
 def _rows(clinic, seed, comparators=COMPARATORS):
@@ -71,7 +72,7 @@ def _rows(clinic, seed, comparators=COMPARATORS):
     for versus, design in zip(comparators, designs_of(archive, comparators), strict=True):
         truth = archive.against_stay if versus == "stay" else archive.against_other_drug
         about = {"seed": seed, "patients": clinic.patients, "versus": versus}
-        if not (finding := finding_of(design, seed)):
+        if not (finding := finding_of(design, seed, 499)):
             rows.append(about)
             continue
         for effect in finding.effects:

@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +23,7 @@ from bids_msresponse import api
 from bids_msresponse.simulate.clinic.course import Drug
 from bids_msresponse.simulate.clinic.regions import Regions
 from bids_msresponse.simulate.clinic.trial import Trial, simulate_trial
+from bids_msresponse.simulate.cohort import Scenario, simulate_cohort
 from bids_msresponse.stats.subgroups import subgroup_effects
 
 SMALL = Trial(regions=Regions.of_atlas(pairs=12))
@@ -137,45 +139,63 @@ def interactions(args):
         )
 
 
-def _found(trial, seed):
+def _episodic(trial, share, patients, seed):
+    drugs = [slowing_by(share)]
+    return simulate_trial(replace(trial, patients=patients, drugs=drugs), seed).visits
+
+
+def _straight(scenario, share, patients, seed):
+    return simulate_cohort(replace(scenario, patients=patients, effect=share, affected=1), seed)
+
+
+def _found(simulate, seed):
     """Whether the verdict, and each end point alone, finds a slowing."""
-    finding = finding_of(design_of(trial, seed)[0], seed, 399)
+    finding = finding_of(design_for(simulate(seed).assign(site="one")), seed, 399)
     if not finding:
-        return {}
+        return {"all": False}
     alone = {e.end_point: e.p_value <= 0.05 and e.direction == "slower" for e in finding.effects}
     return alone | {"all": finding.p_value <= 0.05}
 
 
 def _predicted(source, seed, settings):
-    visits = simulate_trial(source, seed).visits.drop(columns="stratum")
+    visits = source(0, 124, seed).drop(columns="stratum", errors="ignore")
     power = api.size_trial(visits, n_cpus=1, **settings)[0].query("design == 'two-arm'")
     return power.set_index(["patients", "end_point"])["power"]
 
 
 def predicted_power(args):
-    """from 12 trials of 124 patients without an effect, where the true power is 0.3 to 0.9"""
+    """from 12 cohorts of 124 patients without an effect, where the true power is 0.3 to 0.9"""
+    clinic, bergen = Scenario(regions=24, source=1), Trial(regions=real_noise.bergen(args.data))
+    years = (0, 0.5, 1, 2, 3)
+    longer = replace(bergen, block=(1, 2), months=(0, 6, 12, 24, 36), yearly_dropout=0.1)
     cases = {
-        "30%, the same visits": (SMALL, 0.3, {}, (60, 124, 300)),
-        "50%, 2:1, yearly visits for 3 years, dropout, Bergen's noise": (
-            Trial(
-                block=(1, 2),
-                months=(0, 6, 12, 24, 36),
-                yearly_dropout=0.1,
-                regions=real_noise.bergen(args.data),
-            ),
-            0.5,
-            {"allocation": 2, "dropout": 0.12, "trial_visits": (0, 0.5, 1, 2, 3)},
-            (40, 60, 124),
+        "straight courses, from a before-after study": (
+            partial(_straight, clinic),
+            partial(_straight, replace(clinic, two_arm=True, visits=years)),
+            {"slowing": 0.2, "trial_visits": years},
+            (40, 80),
+        ),
+        "episodes, from a trial with the same visits": (
+            partial(_episodic, SMALL),
+            partial(_episodic, SMALL),
+            {"slowing": 0.3},
+            (124, 300),
+        ),
+        "episodes and Bergen's noise; a longer trial, 2:1, with dropout": (
+            partial(_episodic, bergen),
+            partial(_episodic, longer),
+            {"slowing": 0.3, "allocation": 2, "dropout": 0.12, "trial_visits": years},
+            (50, 124),
         ),
     }
-    for label, (trial, share, settings, sizes) in cases.items():
-        source, count = Trial(124, regions=trial.regions), args.trials // 2
-        sources = [source] * 12, seeds(12), [settings | {"slowing": share}] * 12
-        predicted, truth = pd.concat(each(_predicted, *sources), axis=1, ignore_index=True), {}
+    fresh = [seed + 5000 for seed in seeds(args.trials)]
+    for label, (source, future, settings, sizes) in cases.items():
+        predicted = each(_predicted, [source] * 12, seeds(12), [settings] * 12)
+        predicted, truth = pd.concat(predicted, axis=1, ignore_index=True), {}
         for size in sizes:
-            fresh = [replace(trial, patients=size, drugs=[slowing_by(share)])] * count
-            truth[size] = pd.DataFrame(each(_found, fresh, [s + 5000 for s in seeds(count)])).mean()
-        true = pd.concat(truth, names=predicted.index.names).astype(float)
+            trials = [partial(future, settings["slowing"], size)] * len(fresh)
+            truth[size] = pd.DataFrame(each(_found, trials, fresh)).astype(float).mean()
+        true = pd.concat(truth, names=predicted.index.names)
         errors = predicted.sub(true[true.between(0.3, 0.9)], axis=0).dropna().stack()
         report(label, comparisons=len(errors), mean=errors.mean(), absolute=errors.abs().mean())
         for name, own in errors.groupby("end_point"):

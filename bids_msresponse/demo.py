@@ -9,7 +9,6 @@ from bids_msresponse import cli, limits
 from bids_msresponse.errors import EXIT_INPUT
 from bids_msresponse.settings import END_POINTS
 
-DRUG, CLINIC_PATIENTS = "alphamab", 400
 MARKER = "SYNTHETIC.txt"
 NOTICE = "Everything in this demo is SYNTHETIC: the scans and the cohort describe no real patient."
 
@@ -19,16 +18,6 @@ def _make_scans(scans: Path) -> None:
 
     course = Course((-2.0, 0.0), ((1.3, 1.3, 4.0),) * 2, effect=0.0)
     write_dataset(scans, [(template_phantom(), course)] * 2)
-
-
-def _make_clinic(folder: Path) -> tuple[list[Path], dict[str, float]]:
-    """Write a clinic's visits, treatments and events. Returns them, and the true slowings."""
-    from bids_msresponse.simulate.clinic.archive import Clinic, simulate_archive, write_archive
-    from bids_msresponse.simulate.clinic.course import Drug
-
-    drug = Drug(DRUG, lesions=0.7, degeneration=0.15, pseudoatrophy=0.01)
-    archive = simulate_archive(Clinic(CLINIC_PATIENTS, drug), seed=0)
-    return write_archive(archive, folder), archive.against_stay
 
 
 def _show_truth(scans: Path, derivatives: Path, slowings: dict[str, float]) -> None:
@@ -46,14 +35,18 @@ def _show_truth(scans: Path, derivatives: Path, slowings: dict[str, float]) -> N
             f"{DEEP_YEARLY_LOSS * made['untreated_years'].max():.0%}."
         )
     made_as = "; ".join(f"{END_POINTS[name]} {share:.0%}" for name, share in slowings.items())
-    print(f"{DRUG} (synthetic) was made to slow {made_as}.")
+    print(f"The clinic's drug (synthetic) was made to slow {made_as}.")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the demo in the folder that `argv` names, and return the exit status."""
     parser = argparse.ArgumentParser(prog="bids-msresponse-demo", description=__doc__)
     parser.add_argument("out", type=Path, help="a new or empty folder, or an earlier demo's")
-    out = parser.parse_args(argv).out.resolve()
+    parser.add_argument(
+        "--tables-only", action="store_true", help="only write the tables that the tutorials use"
+    )
+    arguments = parser.parse_args(argv)
+    out = arguments.out.resolve()
     try:
         out.mkdir(parents=True, exist_ok=True)
         if any(out.iterdir()) and not (out / MARKER).exists():
@@ -63,13 +56,21 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"error: {error}. Give the demo a new folder that you can write to.", file=sys.stderr)
         return EXIT_INPUT
     limits.confine_libraries(out)
-    scans = out / "synthetic-scans"
+    from bids_msresponse.simulate.examples import DRUG, write_examples
+
+    print(f"{NOTICE}\n\nMaking tables of a clinic, a trial and a before-after study.", flush=True)
+    slowings = write_examples(out)
+    if arguments.tables_only:
+        return 0
+    scans, clinic = out / "synthetic-scans", out / "synthetic-clinic"
     derivatives, analysis = out / "derivatives", out / "analysis"
-    print(f"{NOTICE}\n\nMaking scans of 2 patients, and a clinic of {CLINIC_PATIENTS}.", flush=True)
+    print("Making scans of 2 patients.", flush=True)
     _make_scans(scans)
-    (visits, treatments, events), slowings = _make_clinic(out / "synthetic-clinic")
-    question = "--treatments", treatments, "--events", events, "--drug", DRUG
-    for command in ((scans, derivatives, "participant"), (visits, analysis, "group", *question)):
+    histories = "--treatments", clinic / "treatments.tsv", "--events", clinic / "events.tsv"
+    for command in (
+        (scans, derivatives, "participant"),
+        (clinic / "visits.tsv", analysis, "group", *histories, "--drug", DRUG.name),
+    ):
         print("\n$ bids-msresponse", *command, flush=True)
         if status := cli.main(list(map(str, command))):
             return status

@@ -45,8 +45,8 @@ def _measures(settings: Analysis) -> str:
 def _testing(settings: Analysis, null: str, several_arms: bool = False) -> str:
     over = " and arms" if several_arms else ""
     decides = (
-        f"The verdict rests on one family-wise p-value over all end points{over}, a test of any "
-        "regional pattern among them, by the min-p method"
+        f"The verdict rests on one family-wise p-value over all end points{over}, including "
+        "a test of any regional pattern, by the min-p method"
     )
     if settings.end_point:
         decides = f"The verdict rests on {END_POINTS[settings.end_point]} alone"
@@ -72,10 +72,10 @@ def _trial(settings: Analysis, several_arms: bool) -> Methods:
     covariates = _listed(("the baseline value", "any earlier slope", *settings.covariates))
     return Methods(
         estimand=(
-            "Among all randomised patients, the share of the control arm's yearly rate of damage "
-            f"that assignment to {'each' if several_arms else 'the'} treatment prevents, "
-            f"{strategy}. A patient's rate is taken to go on after their last visit, and a "
-            "tipping-point analysis shows how far that could be wrong."
+            "The estimand is, among all randomised patients, the share of the control arm's yearly "
+            f"rate of damage that assignment to {'each' if several_arms else 'the'} treatment "
+            f"prevents, {strategy}. A patient's rate is taken to go on after their last visit, and "
+            "a tipping-point analysis shows how far that could be wrong."
         ),
         measures=_measures(settings),
         model=(
@@ -96,19 +96,19 @@ def _matched(settings: Analysis) -> Methods:
     drug = _listed(settings.drug, "or")
     other = settings.other_drugs
     comparator = f"starting {_listed(other, 'or')}" if other else "changing nothing"
-    named = _listed(("calendar time", *settings.covariates, *settings.strata))
+    named = _listed(("site", "calendar time", *settings.covariates, *settings.strata))
     return Methods(
         estimand=(
-            f"Among patients for whom both were plausible choices, the share of the yearly rate of "
-            f"damage under {comparator} that taking {drug} prevents, over the following 4.5 years. "
-            "It assumes that the recorded history explains who was switched."
+            f"The estimand is the share of the yearly rate of damage that taking {drug} prevents "
+            f"over 4.5 years, against {comparator}, in patients for whom both were plausible "
+            "choices. It assumes that the recorded history explains who was switched."
         ),
         measures=_measures(settings),
         model=(
             f"A trial is emulated at every scan at which a patient could first start {drug} within "
             "three months. The chance p of starting is a penalised logistic regression on what was "
             "then known, as far as it is on record: relapses, steroids, EDSS, new lesions, lesion "
-            f"load, earlier slopes, the current treatment, age, sex, duration, site, {named}. "
+            f"load, earlier slopes, the current treatment, age, sex, duration, {named}. "
             "Groups are compared under overlap weights. Effects come from g-estimation of a "
             "structural nested mean model, so comparators who switch later stay in. A year on a "
             "drug counts by the activity of the disease in it."
@@ -125,9 +125,9 @@ def _matched(settings: Analysis) -> Methods:
 def _before_after(settings: Analysis) -> Methods:
     return Methods(
         estimand=(
-            "Among patients seen before and during treatment, the share by which the yearly rate "
-            "of damage is lower after the start than before it. With no comparator, that is a "
-            "change of course and not an effect of the treatment."
+            "The estimand is the share by which the yearly rate of damage is lower after the start "
+            "than before it, in patients who were seen on both sides. With no comparator, that is "
+            "a change of course and not an effect of the treatment."
         ),
         measures=_measures(settings),
         model=(

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from bids_msresponse import __version__
 from bids_msresponse.cohort import schema
+from bids_msresponse.cohort.registry import EVENT_COLUMNS, TREATMENT_COLUMNS
 from bids_msresponse.io import resources
 from bids_msresponse.options import build_parser
 
@@ -56,18 +57,9 @@ def _code(words):
     return ", ".join(f"`{word}`" for word in words)
 
 
-def columns_page():
-    lines = [
-        MADE,
-        "# Columns of the cohort table",
-        "",
-        "A value outside its column's range or vocabulary is refused. Letter case and punctuation",
-        "do not count in headers. [Inputs](inputs.md#tables) has the other rules.",
-        "",
-        _row("Column", "Meaning", "Values", "Of the", "Other headers"),
-        _row(*["---"] * 5),
-    ]
-    for column in schema.COLUMNS:
+def _columns(columns):
+    lines = [_row("Column", "Meaning", "Values", "Of the", "Other headers"), _row(*["---"] * 5)]
+    for column in columns:
         region = column.name.endswith("_")
         meaning = column.description + " the region" * region
         lines.append(
@@ -79,10 +71,37 @@ def columns_page():
                 _code(column.synonyms),
             )
         )
+    return lines
+
+
+def _registry_columns(title, columns):
+    rows = (_row(_code([c.name]), c.description, _code(c.synonyms)) for c in columns)
+    return [
+        "",
+        f"## {title}",
+        "",
+        _row("Column", "Meaning", "Other headers"),
+        _row(*["---"] * 3),
+        *rows,
+    ]
+
+
+def columns_page():
+    lines = [
+        MADE,
+        "# Columns of the cohort table",
+        "",
+        "A value outside its column's range or vocabulary is refused. Letter case and punctuation",
+        "do not count in headers. [Inputs](inputs.md#tables) has the other rules.",
+        "",
+        *_columns(schema.COLUMNS),
+        *_registry_columns("Treatments", TREATMENT_COLUMNS),
+        *_registry_columns("Events", EVENT_COLUMNS),
+    ]
     lines += ["", "## Spellings", "", _row("Column", "Value", "Also"), _row(*["---"] * 3)]
     lines += [
         _row(_code([column.name]), _code([value]), _code(spellings))
-        for column in schema.COLUMNS
+        for column in (*schema.COLUMNS, *EVENT_COLUMNS)
         for value, spellings in {**column.vocabulary, "n/a": column.missing}.items()
         if spellings
     ]

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 from difflib import get_close_matches
+from operator import itemgetter
 from typing import Literal
 
 import numpy as np
@@ -83,7 +84,9 @@ class Histories:
         drugs = sorted({name for own in courses for name, _, _ in own})
 
         def of_kind(kind: str) -> Events:
-            own = [sorted(e[1:] for e in row if e[0] == kind) for row in events]
+            own = [
+                sorted([e[1:] for e in row if e[0] == kind], key=itemgetter(0)) for row in events
+            ]
             years = _padded([[day / YEAR_DAYS for day, _ in row] for row in own], np.inf)
             return Events(years, _padded([[value for _, value in row] for row in own], np.nan))
 

@@ -24,6 +24,8 @@ BLUE, ORANGE, GREEN, SKY, VERMILION, PURPLE, YELLOW = (
     "#F0E442",
 )
 PALETTE = (BLUE, VERMILION, GREEN, PURPLE, ORANGE, SKY, "#000000")
+MARKERS = "osD^vP*X"
+LINES = ("-", "--", "-.", ":")
 STYLE = {
     "axes.spines.top": False,
     "axes.spines.right": False,
@@ -39,16 +41,19 @@ STYLE = {
 
 
 def styled() -> AbstractContextManager:
+    """Return the context in which figures are drawn and saved."""
     return matplotlib.rc_context(STYLE)  # type: ignore[arg-type]
 
 
 def svg(figure: Figure) -> bytes:
+    """Return a figure as SVG, with the same bytes each time."""
     buffer = io.BytesIO()
     figure.savefig(buffer, format="svg", metadata={"Date": None}, dpi=150)
     return buffer.getvalue()
 
 
 def data_uri(content: bytes, kind: str = "svg+xml") -> str:
+    """Return an image in the form that a page embeds."""
     return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
 
 
@@ -74,4 +79,5 @@ def _environment() -> jinja2.Environment:
 
 
 def render(template: str, **values: object) -> str:
+    """Fill in a template. Every value is escaped."""
     return _environment().get_template(template).render(version=__version__, **values)

@@ -24,7 +24,7 @@ from bids_msresponse.stats.classifiers.scoring import (
     score_patients,
     training_scores,
 )
-from bids_msresponse.stats.description import mean_course
+from bids_msresponse.stats.course import mean_course
 from bids_msresponse.stats.designs.before_after import BeforeAfter
 from bids_msresponse.stats.designs.choice import choose_design, with_timing_from_histories
 from bids_msresponse.stats.designs.design import MIN_PATIENTS, Design
@@ -32,7 +32,7 @@ from bids_msresponse.stats.designs.matched.archive import Archive
 from bids_msresponse.stats.designs.matched.design import Matched
 from bids_msresponse.stats.designs.matched.eligibility import census
 from bids_msresponse.stats.disability import disability
-from bids_msresponse.stats.end_points import find_effects
+from bids_msresponse.stats.end_points import Finding, find_effects
 from bids_msresponse.stats.panel import Panel
 from bids_msresponse.stats.periods import Division
 from bids_msresponse.stats.records import Verdict
@@ -98,21 +98,27 @@ def _prepare(table: pd.DataFrame, settings: Analysis) -> tuple[Design | None, Re
         slopes = whole.unjudged_slopes()
         needed = design.patients_needed()
         return whole, replace(results, reason=reason, patients_needed=needed, slopes=slopes)
-    return design, replace(results, wording=design.wording())
+    return design, replace(results, wording=design.wording(), groups=design.group_sizes())
 
 
 def _with_verdict(
-    results: Results, design: Design, table: pd.DataFrame, rng: np.random.Generator
+    results: Results,
+    design: Design,
+    finding: Finding,
+    table: pd.DataFrame,
+    rng: np.random.Generator,
 ) -> Results:
-    finding, checks = find_effects(design, rng), design.checks(rng)
+    checks = design.checks(rng)
     detected = finding.p_value <= design.settings.verdict_alpha
+    sentences = in_words(design, finding, checks)
     # With randomness of their own, asking for subgroups changes no other table.
     for_secondary, for_subgroups = rng.spawn(2)
     subgroups = design.settings.subgroups
     return replace(
         results,
         verdict=design.detected if detected else Verdict.NOT_DETECTED,
-        reason=in_words(design, finding, checks),
+        reason=str(sentences),
+        sentences=sentences,
         primary=Primary(str(PRIMARY), None, None, finding.p_value, finding.direction),
         effects=tuple(finding.effects),
         pseudoatrophy=design.pseudoatrophy,
@@ -180,12 +186,13 @@ def analyse(table: pd.DataFrame, settings: Analysis, progress: Progress = silent
     """Analyse a table as `cohort.reading` gives it."""
     table, rng = with_timing_from_histories(table, settings), np.random.default_rng(settings.seed)
     design, results = _prepare(table, settings)
-    if design and results.wording:
-        results = _with_verdict(results, design, table, rng)
+    finding = find_effects(design, rng) if design and results.wording else None
+    if design and finding:
+        results = _with_verdict(results, design, finding, table, rng)
     if not settings.primary_only or settings.slowing or settings.effect_fraction:
         trials = _trial_sizes(design, table, results.detected, settings, progress)
         results = replace(results, trials=trials)
-    if not (design and results.wording):
+    if not (design and finding):
         return results
 
     study, regions = design.classified, regional_effects(design, rng)
@@ -199,7 +206,8 @@ def analyse(table: pd.DataFrame, settings: Analysis, progress: Progress = silent
 
     tested = regions[regions["measure"].isin(np.array(study.measures.names)[study.sets[JOINT]])]
     leading = tested.groupby(tested["measure"].str[:4])["measure"].head(2).unique().tolist()
-    results = replace(results, course=mean_course(design.compared, leading, design.groups()))
+    course = mean_course(design.compared, finding.end_points, leading, design.groups())
+    results = replace(results, course=course)
     return _with_models(results, design, validated, rng, progress) if validated else results
 
 

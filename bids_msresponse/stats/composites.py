@@ -2,8 +2,9 @@
 
 Regions with mean rates μ and noise covariance Σ are weighted by Σ⁻¹μ. That is O'Brien's (1984)
 generalised least-squares composite, and it is the most powerful sum against a treatment that slows
-every region by the same share. Both μ and Σ come from all patients, without regard to treatment, so
-no region is picked for its effect.
+every region by the same share. It is mixed with a plain sum, as far as that is the more precise.
+All of this comes from all patients, without regard to treatment, so no region is picked for its
+effect.
 """
 
 from dataclasses import dataclass
@@ -24,6 +25,8 @@ SINGLE_MEASURES = {
 }
 """The first of these that a table has. Without new lesions, the rise in the count stands in."""
 REGIONAL = {"atrophy": "vol_", "disconnection": "disc_"}
+MOST_ALIKE = 0.999
+"""Two sums that correlate by more are one."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,10 +77,33 @@ def unit_of(measure: str) -> tuple[str, float]:
     return ("ml a year" if measure.endswith("_ml") else "lesions a year"), 1.0
 
 
+def _blended(
+    rates: np.ndarray, influence: np.ndarray, noise: Noise, columns: np.ndarray, signs: np.ndarray
+) -> tuple[np.ndarray, float]:
+    """Return the weights, and what fitting them to these `rates` adds to the sum's own rate.
+
+    They are the most precise mixture of two sums: Σ⁻¹μ, and the plain one of each region over its
+    noise. In a small cohort the first follows chance differences between the regions' rates.
+    """
+    whitener = noise.whitener(columns)
+    plain = divide(signs * 1.0, np.linalg.norm(noise.residuals[:, columns], axis=0))
+    sums = np.column_stack([whitener @ (rates @ whitener), plain])
+    optimism = np.array([np.square(influence @ whitener).sum(), 0])
+    errors = influence @ sums
+    size = np.linalg.norm(errors, axis=0)
+    z = divide(rates @ sums - optimism, size)
+    correlation = divide(errors[:, 0] @ errors[:, 1], size.prod())
+    mixture = z - correlation * z[::-1]
+    if mixture.min() <= 0 or correlation > MOST_ALIKE:
+        mixture = np.eye(2)[z.argmax()]
+    mixture = divide(mixture, size) if size.all() else np.array([0.0, 1.0])
+    return sums @ mixture, float(optimism @ mixture)
+
+
 def _regional_composite(
     measures: Measures, columns: np.ndarray, mean: Estimate, noise: Noise
 ) -> Composite:
-    """Weight those measures by Σ⁻¹μ, scaled so that the sum's rate is the typical region's."""
+    """Weight those measures, scaled so that the sum's rate is the typical region's."""
     benefit, kinds = measures.benefit[columns], np.array(measures.kinds)[columns]
     typical = kinds == Kind.TISSUE if (kinds == Kind.TISSUE).any() else np.ones(len(columns), bool)
     sign = int(benefit[typical][0])
@@ -85,16 +111,14 @@ def _regional_composite(
     damage = np.maximum(-benefit * mean.value[columns], 0)
     rates = -benefit * (damage if damage[typical].any() else np.full(len(columns), 1e-3))
 
-    whitener = noise.whitener(columns)
-    white_rates = rates @ whitener
-    # The rates' own sampling error adds to their squared length, and so to the sum's mean rate.
-    error = np.square(mean.influence[:, columns] @ whitener).sum()
-    strength = max(white_rates @ white_rates - error, white_rates @ white_rates / 2)
+    weights, optimism = _blended(rates, mean.influence[:, columns], noise, columns, -benefit)
     unit, to_unit = unit_of(measures.names[columns[0]])
-    scale = float(divide(to_unit * rates[typical].mean(), strength))
+    seen = weights @ rates
+    scale = float(divide(to_unit * rates[typical].mean(), max(seen - optimism, seen / 2)))
     names = (measures.names[column] for column in columns)
-    weights = dict(zip(names, (scale * whitener @ white_rates).tolist(), strict=True))
-    return Composite(weights, unit, sign, optimism=scale * error)
+    return Composite(
+        dict(zip(names, (scale * weights).tolist(), strict=True)), unit, sign, scale * optimism
+    )
 
 
 def composites(

@@ -1,15 +1,11 @@
-"""The cohort in figures (the paper's Table 6) and its mean course over time (its Figure 4)."""
+"""The cohort in figures (the paper's Table 6), and who adds nothing to it."""
 
 import numpy as np
 import pandas as pd
 
 from bids_msresponse.cohort.eligibility import LeftOut
 from bids_msresponse.cohort.schema import PATIENT_KEY
-from bids_msresponse.stats.arrays import centred_within
 from bids_msresponse.stats.study import Study
-
-COURSE_STEP_YEARS = 0.5
-MIN_VISITS_PER_STEP = 3
 
 
 def describe_cohort(study: Study) -> pd.DataFrame:
@@ -46,33 +42,6 @@ def describe_cohort(study: Study) -> pd.DataFrame:
         }
         rows.append({"characteristic": name, "count": values.count()} | spread)
     return pd.DataFrame(rows)
-
-
-def mean_course(study: Study, names: list[str], groups: dict[str, np.ndarray]) -> pd.DataFrame:
-    """Return `course.tsv`: the named measures by half year, relative to time zero.
-
-    In each of the `groups`, which are (patient,) masks, it is a two-way fixed-effects model of
-    patient and half year. So patients who join or leave do not move the curve.
-    """
-    panel, curves = study.panel, []
-    half_year = np.round(panel.years / COURSE_STEP_YEARS).astype(int)
-    for name in names:
-        column = study.measures.names.index(name)
-        for group, members in groups.items():
-            rows = members[panel.patient] & np.isfinite(study.measures.values[:, column])
-            if not rows.any():
-                continue
-            steps, step, visits = np.unique(
-                half_year[rows], return_inverse=True, return_counts=True
-            )
-            design = centred_within(
-                np.eye(len(steps))[step], np.ones((len(step), 1)), panel.patient[rows]
-            )
-            level = np.linalg.lstsq(design, study.corrected[rows, column])[0]
-            level -= level[np.argmin(np.abs(steps))]
-            curve = {"years": steps * COURSE_STEP_YEARS, "change": level, "visits": visits}
-            curves.append(pd.DataFrame({"measure": name, "group": group} | curve))
-    return pd.concat(curves, ignore_index=True).query(f"visits >= {MIN_VISITS_PER_STEP}")
 
 
 def without_slopes(study: Study) -> pd.DataFrame:

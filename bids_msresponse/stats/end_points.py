@@ -73,12 +73,13 @@ class Terms:
 class Finding:
     """The `effects`, and the p-value and the direction that decide the verdict.
 
-    `terms` are by end point and arm.
+    `arms` are those in which it finds an effect. `terms` are by end point and arm.
     """
 
     effects: list[Effect]
     p_value: float
     direction: Direction
+    arms: list[str]
     end_points: dict[str, Composite]
     terms: dict[tuple[str, str], Terms]
 
@@ -246,4 +247,6 @@ def find_effects(
     alone, familywise = min_p(statistics[:, deciding])
     p_values = familywise if len(deciding) > 1 else alone
     direction = _direction([effects[k] for k in deciding], p_values, settings.verdict_alpha)
-    return Finding(effects, float(p_values.min()), direction, end_points, terms)
+    found = {tests[k][1] for k in np.compress(p_values <= settings.verdict_alpha, deciding)}
+    arms = [arm for arm in comparisons if arm in found]
+    return Finding(effects, float(p_values.min()), direction, arms, end_points, terms)

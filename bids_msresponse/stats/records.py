@@ -67,22 +67,38 @@ class Wording:
 
     Attributes
     ----------
+    question : str
+        What was compared, as a title.
     treated, comparator : str
-        The groups' names, as in `alphamab` and `staying on the same treatment`.
+        The groups' names, as in `alphamab` and `placebo`.
     found, not_found : str
         The start of the verdict's sentence, in either case.
     limit : str
-        What the design cannot show, in a sentence; empty if nothing need be said.
+        What the design cannot show, in a sentence.
     remarks : tuple of str
         Sentences that the figures cannot be read without, whatever the verdict.
     """
 
+    question: str
     treated: str
     comparator: str
     found: str
     not_found: str
-    limit: str = ""
+    limit: str
     remarks: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Sentences:
+    """The verdict in words: what was found, each arm's sizes, and how to read them."""
+
+    finding: str
+    sizes: tuple[str, ...]
+    remarks: tuple[str, ...]
+    limit: str
+
+    def __str__(self) -> str:
+        return " ".join(filter(None, (self.finding, *self.sizes, *self.remarks, self.limit)))
 
 
 @dataclass(frozen=True)

@@ -6,11 +6,20 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from bids_msresponse.cohort.schema import PATIENT_KEY, VISIT_KEY
 from bids_msresponse.settings import FORMAT_VERSION
 from bids_msresponse.stats.classifiers.comparison import ModelComparison
 from bids_msresponse.stats.classifiers.model import Model
 from bids_msresponse.stats.disability import Disability
-from bids_msresponse.stats.records import Checks, Direction, Effect, Secondary, Verdict, Wording
+from bids_msresponse.stats.records import (
+    Checks,
+    Direction,
+    Effect,
+    Secondary,
+    Sentences,
+    Verdict,
+    Wording,
+)
 from bids_msresponse.stats.settling import Pseudoatrophy
 from bids_msresponse.stats.sites import SiteEffects
 from bids_msresponse.stats.trials.sizing import TrialSizes
@@ -62,6 +71,8 @@ class Results:
     plan_digest: str | None = None
     primary: Primary | None = None
     wording: Wording | None = None
+    sentences: Sentences | None = None
+    groups: dict[str, int] = field(default_factory=dict)
     effects: tuple[Effect, ...] = ()
     pseudoatrophy: Pseudoatrophy | None = None
     checks: Checks = field(default_factory=Checks)
@@ -84,6 +95,15 @@ class Results:
     def detected(self) -> bool:
         """Whether the verdict is `effect` or `changed`."""
         return self.verdict in (Verdict.EFFECT, Verdict.CHANGED)
+
+    @cached_property
+    def contributing(self) -> pd.DataFrame:
+        """The visits of `cohort` that are not left out, alone or with their whole patient."""
+        whole = self.left_out["session_id"].isna()
+        rows = self.cohort[VISIT_KEY].merge(
+            self.left_out.loc[whole, PATIENT_KEY].astype(str), how="left_anti"
+        )
+        return rows.merge(self.left_out.loc[~whole, VISIT_KEY].astype(str), how="left_anti")
 
     @property
     def models(self) -> pd.DataFrame | None:
@@ -126,6 +146,7 @@ class Results:
             "design": self.design,
             "patients": self.patients,
             "visits": self.visits,
+            "groups": self.groups,
             "verdict": self.verdict.value,
             "reason": self.reason,
             "primary": self.primary and asdict(self.primary) | recheck,

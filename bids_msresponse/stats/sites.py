@@ -16,7 +16,17 @@ from bids_msresponse.stats.study import Study
 
 RELABELLINGS = 1999
 MIN_SITE_PATIENTS = 4
-COLUMNS = ["site", "patients", "informative", "effect", "low", "high", "error", "p_value"]
+COLUMNS = [
+    "site",
+    "patients",
+    "informative",
+    "effect",
+    "low",
+    "high",
+    "error",
+    "p_value",
+    "p_pattern",
+]
 
 
 @dataclass(frozen=True)
@@ -51,7 +61,9 @@ def _effect_along(scores: np.ndarray, information: np.ndarray, pattern: np.ndarr
     effect = along.sum() / total
     error = np.linalg.norm(divide(along - effect * information, total - information))
     margin = error * stats.t.ppf(0.975, len(along) - 1)
-    return {"effect": effect, "low": effect - margin, "high": effect + margin, "error": error}
+    p_value = 2 * stats.t.sf(divide(abs(effect), error), len(along) - 1)
+    limits = {"low": effect - margin, "high": effect + margin}
+    return {"effect": effect, "error": error, "p_value": p_value} | limits
 
 
 def _heterogeneity_p(
@@ -75,8 +87,9 @@ def site_effects(design: Design, classified: bool, rng: np.random.Generator) -> 
     """Estimate and test the effect at each site.
 
     A site's effect is measured along the pattern found at the other sites, so that its own noise
-    cannot make it look large. The unit is one visit's noise per year. Each site's AUC is given if
-    the cohort could be `classified`.
+    cannot make it look large. The unit is one visit's noise per year. `p_value` is of that
+    effect, and `p_pattern` of any pattern at that site alone. Each site's AUC is given if the
+    cohort could be `classified`.
     """
     study, contrast, columns = design.study, design.contrast, design.study.sets[JOINT]
     scores = contrast.signs[:, None] * contrast.whitened(columns)
@@ -92,7 +105,7 @@ def site_effects(design: Design, classified: bool, rng: np.random.Generator) -> 
         if slopes is not None:
             row["auc_left_out"] = _left_out_auc(design.classified, slopes, name)
         if here.sum() >= MIN_SITE_PATIENTS:
-            row["p_value"] = contrast.among(here).pattern_p(columns, rng, RELABELLINGS)
+            row["p_pattern"] = contrast.among(here).pattern_p(columns, rng, RELABELLINGS)
             if not here.all():
                 row |= _effect_along(scores[here], information[here], scores[~here].sum(axis=0))
         rows.append(row)

@@ -1,9 +1,11 @@
 """The answer in words: what was found, each end point's size, and what the design cannot show."""
 
+from collections.abc import Iterator
+
 from bids_msresponse.settings import END_POINTS, PATTERN
 from bids_msresponse.stats.designs.design import Design
 from bids_msresponse.stats.end_points import Finding
-from bids_msresponse.stats.records import Checks, Direction, Effect, Recheck
+from bids_msresponse.stats.records import Checks, Direction, Effect, Recheck, Sentences
 from bids_msresponse.stats.settling import Pseudoatrophy
 
 COURSES = {
@@ -52,22 +54,24 @@ def _shams(checks: Checks, alpha: float) -> str:
     return f"At sham starts, the same test gives {figures}{alone}."
 
 
-def in_words(design: Design, finding: Finding, checks: Checks) -> str:
+def _sizes(finding: Finding, arms: list[str]) -> Iterator[str]:
+    for arm in arms:
+        if sized := [e for e in finding.effects if e.arm == arm and e.end_point != PATTERN]:
+            which = f" on {arm}" if len(arms) > 1 else ""
+            yield f"Slowing{which}, with 95% intervals: {'; '.join(map(_size, sized))}."
+
+
+def in_words(design: Design, finding: Finding, checks: Checks) -> Sentences:
     """Return the verdict for a reader. It quotes the end points' sizes, and no single region."""
     wording, alpha = design.wording(), design.settings.verdict_alpha
-    chosen = design.settings.end_point
+    chosen, detected = design.settings.end_point, finding.p_value <= alpha
     p_value = f"p = {finding.p_value:.2g}"
     p_value = f"{p_value} for {END_POINTS[chosen]}" if chosen else f"family-wise {p_value}"
-    sentences = [f"{wording.not_found} ({p_value}), which does not show that there is none."]
-    cautions = []
-    if finding.p_value <= alpha:
-        sentences = [f"{wording.found} ({p_value}): {COURSES[finding.direction]}."]
-        cautions = [_survival(checks.without_months_around_start, alpha), _shams(checks, alpha)]
-        cautions.append(wording.limit)
-    for arm in design.comparisons:
-        sized = [e for e in finding.effects if e.arm == arm and e.end_point != PATTERN]
-        which = f" on {arm}" if len(design.comparisons) > 1 else ""
-        if sized:
-            sentences.append(f"Slowing{which}, with 95% intervals: {'; '.join(map(_size, sized))}.")
-    sentences += [_step(design.pseudoatrophy), *design.remarks, *wording.remarks, *cautions]
-    return " ".join(filter(None, sentences))
+    found = f"{wording.not_found} ({p_value}), which does not show that there is none."
+    remarks = [_step(design.pseudoatrophy), *design.remarks, *wording.remarks]
+    if detected:
+        which = f" on {' and on '.join(finding.arms)}" if len(design.comparisons) > 1 else ""
+        found = f"{wording.found} ({p_value}): {COURSES[finding.direction]}{which}."
+        remarks += [_survival(checks.without_months_around_start, alpha), _shams(checks, alpha)]
+    sizes = tuple(_sizes(finding, list(design.comparisons)))
+    return Sentences(found, sizes, tuple(filter(None, remarks)), wording.limit * detected)

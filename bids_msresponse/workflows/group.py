@@ -7,7 +7,7 @@ import pandas as pd
 
 from bids_msresponse import __version__
 from bids_msresponse.cohort import privacy
-from bids_msresponse.cohort.eligibility import LeftOut
+from bids_msresponse.cohort.eligibility import LeftOut, provenance
 from bids_msresponse.cohort.exclusions import store_exclusions
 from bids_msresponse.cohort.gathering import Cohort, gather, request_dataset
 from bids_msresponse.errors import InputError
@@ -97,6 +97,8 @@ def _tell(results: Results, cohort: Cohort, settings: Analysis, everyone: bool) 
         warn(f"left out: {row.participant_id} {row.session_id}: {row.reason}")
     if cohort.synthetic:
         say("SYNTHETIC DATA: these results describe no real patient.")
+    if "volumes_from" in (made_with := provenance(results.cohort)) and "atlas" not in made_with:
+        say(f"Volumes are from {made_with['volumes_from']}. No non-commercial resource is used.")
     if settings.window:
         say(f"Visits are kept from {settings.window}.")
     say(
@@ -130,12 +132,12 @@ def _stage(
         write_table(table, staged / "group" / f"{name}.tsv")
     if results.model:
         write_model(results.model, staged / "group" / "model.json")
-    if not settings.primary_only:
-        from bids_msresponse.reports.group import write_group_report  # Plotting is slow to import.
+    # Plotting is slow to import, which the API and a dry run are spared.
+    from bids_msresponse.reports.group_page.page import write_group_report
 
-        status = cohort.table.reindex(columns=["qc_status"])["qc_status"]
-        visits = privacy.shareable(cohort.table[status != "excluded"], labels)
-        write_group_report(results, visits, settings, model, cohort.synthetic, out, staged)
+    status = cohort.table.reindex(columns=["qc_status"])["qc_status"]
+    visits = privacy.shareable(cohort.table[status != "excluded"], labels)
+    write_group_report(results, visits, settings, model, cohort.synthetic, out, staged)
     about = {
         "synthetic": cohort.synthetic,
         "version": __version__,

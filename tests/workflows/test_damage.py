@@ -85,7 +85,8 @@ def test_without_its_records_a_folder_keeps_no_old_result_beside_a_new_one(tmp_p
     (copy / "group/trial.tsv").write_text("The user's own")
     analysed(table, copy, "--participant-label", "00001")
     assert summary(copy)["verdict"] == "withheld"
-    assert not (copy / "group/model.json").exists() and not (copy / "group.html").exists()
+    assert not (copy / "group/model.json").exists()
+    assert "withheld" in (copy / "group.html").read_text()
     assert FIRST_GROUP_OUTPUT.fullmatch("trial.tsv") and (copy / "group/trial.tsv").exists()
 
 

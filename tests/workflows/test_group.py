@@ -44,7 +44,7 @@ def test_the_same_label_at_two_sites_is_two_people(pooled):
     assert read(pooled / "out/group/left_out.tsv").values.tolist() == [
         ["north", "sub-00001", "ses-01", "excluded: <b>blurred", "excluded"]
     ]
-    assert read(pooled / "out/group/trial.tsv")[["power", "odds_ratio"]].notna().all(axis=None)
+    assert read(pooled / "out/group/trial.tsv").query("model == 'primary'").odds_ratio.min() > 1
 
 
 def test_the_analysed_table_gives_the_same_verdict_again(pooled, tmp_path):
@@ -91,10 +91,9 @@ def test_another_protocol_replaces_the_earlier_ones_files(pooled, tmp_path):
     assert len(list(out.glob("group/paper/figure*.tsv"))) == 5
     assert not (out / "group/sites.tsv").exists()
     assert call(table, out, "group", "--primary-only", *QUICK).returncode == 0
-    assert {"paper", "figures", "mine.txt"} & {path.name for path in (out / "group").iterdir()} == {
-        "mine.txt"
-    }
-    assert not (out / "group.html").exists()
+    assert (out / "group/mine.txt").exists() and not (out / "group/paper").exists()
+    assert [path.name for path in out.glob("group/figures/*")] == ["effects.svg"]
+    assert "Slowing" in (page := (out / "group.html").read_text()) and "AUC" not in page
 
 
 @needs_browser
@@ -102,6 +101,7 @@ def test_in_a_browser_the_page_loads_sorts_and_prints_and_markup_stays_text(pool
     page = pooled / "out/group.html"
     assert not re.search(r'(src|href)="(?!data:)', page.read_text("utf-8"))
     probe = f"""
+      document.querySelectorAll("details").forEach(part => part.open = true);
       const table = [...document.querySelectorAll("table")].find(t => t.rows.length == 25);
       const aucs = () => [...table.tBodies[0].rows].map(row => +row.cells[1].textContent);
       const sorted = () => aucs().every((auc, k, all) => k == 0 || all[k - 1] <= auc);

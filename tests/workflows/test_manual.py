@@ -1,14 +1,19 @@
+import os
 import re
 import shlex
 import subprocess
 import sys
+from unittest import mock
 
 import pytest
 
 import boutiques
+from bids_msresponse import demo, draft_plan
 from bids_msresponse.imaging.quality import LIMITS
 from scripts.generate import FILES
 from tests.helpers import ROOT, assert_no_leak, call, cohort, summary
+
+OTHER_PROGRAMS = {"bids-msresponse-demo": demo.main, "bids-msresponse-plan": draft_plan.main}
 
 
 def blocks(page, language):
@@ -17,9 +22,12 @@ def blocks(page, language):
 
 def run_commands(page, *group_flags):
     for command in blocks(page, "sh"):
-        arguments = shlex.split(command)[1:]
-        result = call(*arguments, *group_flags)
-        assert result.returncode == 0, result.stderr
+        program, *arguments = shlex.split(command.replace("\\\n", " "))
+        if program in OTHER_PROGRAMS:
+            assert OTHER_PROGRAMS[program](arguments) == 0
+        else:
+            result = call(*arguments, *group_flags)
+            assert result.returncode == 0, result.stderr
 
 
 @pytest.mark.parametrize("name", FILES)
@@ -54,8 +62,28 @@ def test_the_tutorial(copied, tmp_path, monkeypatch):
     (tmp_path / "exclude.tsv").write_text(
         "participant_id\tsession_id\treason\nsub-01\tses-2\tmotion\n"
     )
-    run_commands("index.md")
+    run_commands("tutorial-scans.md")
     assert "motion" in str(summary(tmp_path / "out")["left_out"])
+
+
+@pytest.mark.slow
+def test_the_tutorials_on_the_demos_tables(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with mock.patch.dict(os.environ):
+        run_commands("index.md")
+    for page in ("tutorial-archive.md", "tutorial-trial.md", "tutorial-before-after.md"):
+        run_commands(page, "--splits", 5, "--flips", 3)
+    found = {name: summary(tmp_path / name) for name in ("archive", "trial", "course")}
+    assert [(own["design"], own["verdict"]) for own in found.values()] == [
+        ("matched", "effect"),
+        ("multi-arm", "effect"),
+        ("before-after", "changed"),
+    ]
+    pages = {name: (tmp_path / name / "group.html").read_text("utf-8") for name in found}
+    assert found["trial"]["plan"]["sha256"] in pages["trial"]
+    assert "non-commercial" in pages["trial"] and "Synthetic data" in pages["trial"]
+    assert "randomi" not in pages["archive"].replace("randomised trees", "")
+    assert not any(re.search(r">[^<]*\b(vol|disc)_\w", page) for page in pages.values())
 
 
 @pytest.mark.slow

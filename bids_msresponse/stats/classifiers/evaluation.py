@@ -150,12 +150,12 @@ def mean_roc_curve(
     for score, rows in zip(scores, test, strict=True):
         if 0 < treated[rows].sum() < rows.sum():
             false_rate, true_rate, _ = roc_curve(treated[rows], score[rows])
-            curves.append(np.interp(rates, false_rate, true_rate))
+            curves.append([0, *np.interp(rates, false_rate, true_rate)])
     mean, margin = np.mean(curves, axis=0), Z95 * np.std(curves, axis=0) / np.sqrt(len(curves))
     return pd.DataFrame(
         {
             "model": model,
-            "false_positive_rate": rates,
+            "false_positive_rate": [0, *rates],  # A curve may rise at once from the corner.
             "true_positive_rate": mean,
             "low": mean - margin,
             "high": mean + margin,

@@ -311,11 +311,12 @@ class BeforeAfter(Design):
 
     def wording(self) -> Wording:
         return Wording(
-            treated="after",
-            comparator="before",
+            question="The course before and after the start of treatment",
+            treated="after the start",
+            comparator="before the start",
             found="The course changed at the start of treatment",
             not_found="No change of course at the start of treatment was detected",
-            limit="With no comparator, this does not show that the treatment caused it.",
+            limit="With no comparator, no change can be shown to be the treatment's.",
         )
 
     def draw_null(self, periods: Periods, rng: np.random.Generator) -> NullDraw:

@@ -198,6 +198,10 @@ class Design(ABC):
         treated, wording = self.compared.division.treated[:, 1], self.wording()
         return {wording.comparator: ~treated, wording.treated: treated}
 
+    def group_sizes(self) -> dict[str, int]:
+        """Return the number of patients in each group."""
+        return {name: int(members.sum()) for name, members in self.groups().items()}
+
     def years_treated(self) -> np.ndarray:
         """Return each visit's years on the treatment, for sizing trials from `study`.
 

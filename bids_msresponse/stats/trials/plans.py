@@ -242,12 +242,17 @@ class TwoArmPlan(TrialPlan):
         )
 
 
+def fixed_visits(design: Design, settings: Analysis) -> tuple[float, ...] | None:
+    """Return the times at which all patients would be seen, or None for the cohort's own."""
+    has_own = design.scheduled and (design.study.panel.years > 0).any()
+    return settings.trial_visits or (None if has_own else USUAL_VISITS)
+
+
 def trial_plans(design: Design, settings: Analysis) -> list[TrialPlan]:
     """Return each kind of trial, the design's own first, on the visits asked for or its own."""
     patient, years = design.study.panel.patient, design.study.panel.years
-    if settings.trial_visits or not (design.scheduled and (years > 0).any()):
-        years = np.array(settings.trial_visits or USUAL_VISITS)
-        patient = np.zeros(len(years), int)
+    if visits := fixed_visits(design, settings):
+        patient, years = np.zeros(len(visits), int), np.array(visits)
         if np.unique(years[years >= -BASELINE_YEARS]).size < 2 or years.max() <= 0:
             raise InputError("--trial-visits needs two times from 0 on, such as -1 0 1 2.")
     settled, share = settled_years(settings.rebaseline), 1 - 1 / (1 + settings.allocation)

@@ -2,18 +2,20 @@
 
 A patient's slope over visits with precision S has the variance::
 
-    spread + noise / S + (for a count) rate * the variance of a random walk's slope
+    spread + noise / S
 
-The three parts are estimated by moments. A regional end point's weights must be learned, and a
-small trial learns them badly. So they are fitted to sets of patients of several sizes, and each
-time judged on the other patients.
+For a count of new lesions, a random walk takes the place of the noise. The parts are estimated by
+moments. A regional end point's weights must be learned, and a small trial learns them badly. So
+they are fitted to sets of patients of several sizes, and each time judged on the other patients.
 """
 
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 
+from bids_msresponse.stats.arrays import divide
 from bids_msresponse.stats.composites import REGIONAL, Composite, composites
 from bids_msresponse.stats.contrast import MIN_NOISE_DEGREES_OF_FREEDOM
 from bids_msresponse.stats.designs.design import MIN_PATIENTS
@@ -38,7 +40,7 @@ class Rate:
     noise, spread : arrays
         Of a visit and of patients' own rates, with weights learned from so many `residuals`.
     counted : float
-        Of a year's count, which is Poisson; 0 for a measurement.
+        Of a year's count; 0 for a measurement.
     """
 
     mean: float
@@ -102,43 +104,60 @@ class Courses:
         return self._lines(present), -composite.benefit * values
 
     def _weight(self, lines: LineFits) -> np.ndarray:
-        precision = lines.precision[:, 0] * self.reference
+        precision = lines.precision[:, 0]
         return precision / (precision + np.median(precision[precision > 0]))
 
     def correlation(self, end_points: list[Composite]) -> np.ndarray:
         """Return the correlation of patients' slopes between those end points."""
         columns = []
         for lines, values in map(self._damage, end_points):
-            slopes, weight = lines.slopes(values)[:, 0], self._weight(lines)
+            slopes, weight = lines.slopes(values)[:, 0], self._weight(lines) * self.reference
             columns.append(weight * (slopes - np.average(slopes, weights=weight)))
         return np.atleast_2d(np.nan_to_num(np.corrcoef(columns)))
 
-    def _rate(self, lines: LineFits, values: np.ndarray, judged: np.ndarray, count: bool) -> Rate:
-        """Estimate one `Rate` from (visit, fit) `values`, each on its (stretch, fit) `judged`."""
-        slopes, weight = lines.slopes(values), self._weight(lines)[:, None] * judged
-        mean = np.average(slopes, weights=weight)
-        departures = weight * (slopes - mean)
-        error = np.linalg.norm(departures.sum(axis=1)) / weight.sum()
+    def _walk(self, lines: LineFits) -> tuple[np.ndarray, np.ndarray]:
+        """Return what a random walk of variance 1 a year gives each (stretch, 1) line.
 
-        def average(by_stretch: np.ndarray) -> float:
-            return np.average(np.broadcast_to(by_stretch, weight.shape), weights=weight**2)
-
-        variance, per_noise = (
-            average((slopes - mean) ** 2),
-            average(lines.total @ lines.slope_weight**2),
+        That is the variance of its slope, and its sum of squared residuals.
+        """
+        years = self.study.panel.years
+        slope, level = (
+            lines.total @ random_walk_variance(weights[:, 0], self._stretch, years)[:, None]
+            for weights in (lines.slope_weight, lines.level_weight)
         )
-        freedom = (lines.degrees_of_freedom * judged).sum()
-        noise = variance / per_noise
+        elapsed = years - pd.Series(years).groupby(self._stretch).transform("min").to_numpy()
+        squares = lines.total @ (lines.present * elapsed[:, None])
+        return slope, squares - lines.visits * level - lines.precision * slope
+
+    def _rate(self, lines: LineFits, values: np.ndarray, judged: np.ndarray, count: bool) -> Rate:
+        """Estimate one `Rate` from (visit, fit) `values`, each on its (stretch, fit) `judged`.
+
+        Treated stretches tell of the variances too, as far as their own rate is like the untreated.
+        """
+        slopes, weight = lines.slopes(values), self._weight(lines)[:, None] * judged
+        groups = [weight * own[:, None] for own in (self.reference, ~self.reference)]
+        means = [float(divide((own * slopes).sum(), own.sum())) for own in groups]
+        mean = max(means[0], 1e-12)
+        departures = slopes - np.where(self.reference, *means)[:, None]
+        error = np.linalg.norm((groups[0] * departures).sum(axis=1)) / groups[0].sum()
+        left = np.where(self.reference, 1, np.clip(means[1] / mean, 0, 1))[:, None]
+
+        # `within` is the noise, or the variance of a year's count, which falls with its rate.
+        in_slope, in_residuals = lines.total @ lines.slope_weight**2, lines.degrees_of_freedom
         if count:
-            walk = random_walk_variance(
-                lines.slope_weight[:, 0], self._stretch, self.study.panel.years
-            )
-            noise, variance = 0, variance - mean * average(lines.total @ walk[:, None])
-        elif lines.degrees_of_freedom.sum() >= MIN_NOISE_DEGREES_OF_FREEDOM:
-            noise = ((lines.total @ lines.residuals(values) ** 2) * judged).sum() / freedom
-        spread, unit = max(variance - noise * per_noise, 0), max(mean, 1e-12)
-        relative = np.array([[noise], [spread]]) / unit**2
-        return Rate(mean, error, np.ones(1), relative[0], relative[1], count / unit)
+            in_slope, in_residuals = (left * part for part in self._walk(lines))
+        within = (weight**2 * departures**2).sum() / (weight**2 * in_slope).sum()
+        if lines.degrees_of_freedom.sum() >= MIN_NOISE_DEGREES_OF_FREEDOM:
+            squares = lines.total @ lines.residuals(values) ** 2
+            within = (squares * judged).sum() / (in_residuals * judged).sum()
+        elif count:
+            within = mean
+        between = (weight * left) ** 2 * (departures**2 - within * in_slope)
+        spread = max(between.sum() / (weight**2 * left**4).sum(), 0)
+        noise, spread, counted = (
+            np.array([[0 if count else within], [spread], [count * within]]) / mean**2
+        )
+        return Rate(means[0], error, np.ones(1), noise, spread, counted[0])
 
     def rates(self, rng: np.random.Generator) -> dict[str, tuple[Composite, Rate]]:
         """Return each end point that shows damage, with its rate."""

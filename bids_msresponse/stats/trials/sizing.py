@@ -1,7 +1,7 @@
 """How many patients a future trial needs: `trial.tsv` and `sample_sizes.tsv`."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -14,7 +14,7 @@ from bids_msresponse.stats.settling import settled_years
 from bids_msresponse.stats.study import Study
 from bids_msresponse.stats.trials.fisher import odds_ratios, random_trials
 from bids_msresponse.stats.trials.observed import LARGEST_SIZED, observed_powers
-from bids_msresponse.stats.trials.plans import TrialPlan, trial_plans
+from bids_msresponse.stats.trials.plans import TrialPlan, fixed_visits, trial_plans
 from bids_msresponse.stats.trials.rates import Courses
 from bids_msresponse.stats.trials.stated import StatedPower
 
@@ -30,10 +30,14 @@ BOUNDS = {"power": 0, "power_low": -1, "power_high": 1}
 
 @dataclass(frozen=True, eq=False)
 class TrialSizes:
-    """`trial.tsv`, which is power against patients, and `sample_sizes.tsv`."""
+    """`trial.tsv`, which is power against patients, and `sample_sizes.tsv`.
+
+    `visits` are the trials' times, unless they have the cohort's own.
+    """
 
     power: pd.DataFrame
     needed: pd.DataFrame
+    visits: tuple[float, ...] | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,6 +117,7 @@ def size_trials(
     return TrialSizes(
         pd.DataFrame(power_rows, columns=[*KEYS, "patients", *BOUNDS]),
         pd.DataFrame(needed_rows, columns=[*KEYS, "power", "patients", "low", "high", *BASIS]),
+        fixed_visits(design, settings),
     )
 
 
@@ -129,4 +134,4 @@ def with_odds_ratios(
     ]
     columns = ["odds_ratio", "odds_ratio_low", "odds_ratio_high"]
     cases = cases.join(pd.DataFrame(odds, columns=columns))
-    return TrialSizes(sizes.power.merge(cases, how="left"), sizes.needed)
+    return replace(sizes, power=sizes.power.merge(cases, how="left"))

@@ -9,7 +9,7 @@ import pandas as pd
 from bids_msresponse.cohort.eligibility import Admission, LeftOut, Rule, admit_visits
 from bids_msresponse.cohort.histories import clock, has_histories
 from bids_msresponse.errors import InputError
-from bids_msresponse.settings import STAY, Analysis
+from bids_msresponse.settings import Analysis
 from bids_msresponse.stats.designs.design import MIN_PATIENTS, Design, Evidence
 from bids_msresponse.stats.designs.matched.archive import Archive
 from bids_msresponse.stats.designs.matched.covariates import history_at
@@ -219,13 +219,20 @@ class Matched(Design):
             " or ".join(self.archive.histories.drugs[d] for d in own) for own in self._drugs
         )
         comparator = f"starting {versus}" if versus else "changing nothing"
+        did = f"started {versus}" if versus else "changed nothing"
         return Wording(
+            question=f"Starting {drug}, against {comparator}",
             treated=drug,
-            comparator=versus or STAY,
-            found=f"The course on {drug} differed from like patients' after {comparator}",
+            comparator=versus or "no switch",
+            found=f"The course on {drug} differed from that of like patients who {did}",
             not_found=f"No difference between starting {drug} and {comparator} was detected",
-            limit="This holds if the recorded history explains who was switched.",
+            limit="This holds only if the recorded history explains who was switched.",
         )
+
+    def group_sizes(self) -> dict[str, int]:
+        """Those of the estimate, in which a patient can be in both; `groups` are the pairs'."""
+        overlap, wording = self.propensity.overlap(), self.wording()
+        return {wording.comparator: overlap.comparators, wording.treated: overlap.starters}
 
     def years_treated(self) -> np.ndarray:
         start, _ = self.archive.histories.first_course(self._drugs[0])

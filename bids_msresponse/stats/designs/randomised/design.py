@@ -217,15 +217,21 @@ class Randomised(Design):
         volumes = np.array(list(map(is_volume, self.study.measures.names)))
         total = volumes.any() and self.settings.rebaseline > 0 and not self._stepped[volumes].any()
         return Wording(
+            question=f"{treated} against {control}",
             treated=treated,
             comparator=control,
             found=f"The course on {treated} differed from that on {control}",
             not_found=f"No difference between {treated} and {control} was detected",
+            limit="Randomisation does not vouch for the time after a patient's last visit.",
             remarks=(TOTAL_CHANGE,) * bool(total) + (ON_TREATMENT,) * self.settings.on_treatment,
         )
 
     def groups(self) -> dict[str, np.ndarray]:
         return {name: self.arms.number == k for k, name in enumerate(self.arms.names)}
+
+    def group_sizes(self) -> dict[str, int]:
+        counts = self._in_arms(self.study.periods.patient).tolist()
+        return dict(zip(self.arms.names, counts, strict=True))
 
     def years_treated(self) -> np.ndarray:
         panel, division = self.study.panel, self.study.division

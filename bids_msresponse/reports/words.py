@@ -1,0 +1,93 @@
+"""Identifiers and numbers as a reader would write them."""
+
+import math
+import re
+
+import pandas as pd
+
+from bids_msresponse.cohort.measures import is_measure
+from bids_msresponse.cohort.schema import PATIENT_KEY
+from bids_msresponse.settings import PATTERN
+
+MINUS = "\N{MINUS SIGN}"
+NAMES = {
+    "new_lesions": "New lesions",
+    "atrophy": "Regional atrophy",
+    PATTERN: "Any regional pattern",
+    "all": "The verdict",
+    "brain_ml": "Brain volume",
+    "lesion_ml": "Lesion volume",
+    "new_lesion_count": "New lesions",
+    "new_lesion_ml": "Volume of new lesions",
+    "edss": "EDSS",
+    "two-arm": "Two arms",
+    "before-after": "Before and after",
+}
+UNITS = {"age": "years", "disease_duration": "years", "brain_ml": "ml", "lesion_ml": "ml"}
+CLASSIFIERS = {"linear": "discriminant", "svm": "SVM", "ert": "trees"}
+
+
+def name_of(identifier: str) -> str:
+    """Return the words for an end point, a measure, a model or a column.
+
+    >>> [name_of(n) for n in ("vol_thalamus", "disc_insula_L", "new_lesions", "joint-svm")]
+    ['Thalamus', 'Insula, left (disconnection)', 'New lesions', 'Joint (SVM)']
+    """
+    if identifier in NAMES:
+        return NAMES[identifier]
+    text, note = identifier, ""
+    if is_measure(text) and text.startswith(("vol_", "disc_")):
+        kind, _, text = text.partition("_")
+        text = re.sub("_R$", ", right", re.sub("_L$", ", left", text))
+        note = " (disconnection)" * (kind == "disc")
+    elif (parts := text.rpartition("-"))[2] in CLASSIFIERS:
+        text, note = parts[0], f" ({CLASSIFIERS[parts[2]]})"
+    text = text.replace("_", " ")
+    return text[:1].upper() + text[1:] + note
+
+
+def with_unit(identifier: str) -> str:
+    """Return `name_of` a baseline column, with its unit if it has one."""
+    return name_of(identifier) + (f", {UNITS[identifier]}" if identifier in UNITS else "")
+
+
+def number(value: float | None, digits: int = 2) -> str:
+    """Return that many significant digits, but every digit before the point.
+
+    >>> [number(value) for value in (1234.5, 0.04567, 0.5, None)]
+    ['1,234', '0.046', '0.50', 'n/a']
+    """
+    if value is None or pd.isna(value):
+        return "n/a"
+    decimals = digits - 1 - math.floor(math.log10(abs(value))) if value else 0
+    return f"{value:z,.{min(max(decimals, 0), 4)}f}".replace("-", MINUS)
+
+
+def counted(count: int, noun: str) -> str:
+    """Return `1 visit` or `2,000 visits`."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def cohort_size(visits: pd.DataFrame) -> str:
+    """Return how many patients and visits a table has."""
+    patients = len(visits.drop_duplicates(PATIENT_KEY))
+    return f"{counted(patients, 'patient')} with {counted(visits['session_id'].count(), 'visit')}"
+
+
+def percent(share: float | None) -> str:
+    """Return a share in whole per cent."""
+    return "n/a" if share is None or pd.isna(share) else f"{share:z.0%}".replace("-", MINUS)
+
+
+def p_value(value: float | None) -> str:
+    """Return a p-value as journals print it."""
+    return "<0.001" if value is not None and value < 0.001 else number(value)
+
+
+def interval(value: str, low: str, high: str) -> str:
+    """Return an estimate with its limits, all already in words."""
+    if value == "n/a":
+        return value
+    if low == high == "n/a":
+        return f"{value} (no limits)"
+    return f"{value} ({low} to {'no limit' if high == 'n/a' else high})"
