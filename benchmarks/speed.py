@@ -15,17 +15,15 @@ from sklearn.metrics import roc_auc_score
 from sklearn.svm import SVC
 
 from benchmarks.accuracy import dice, folders
-from benchmarks.common import COMMAND, pooled_cohort, report, run_parts, timed
+from benchmarks.common import COMMAND, design_for, pooled_cohort, report, run_parts, timed
 from bids_msresponse import api
 from bids_msresponse.cohort.reading import read_cohort
-from bids_msresponse.cohort.schema import in_order
 from bids_msresponse.imaging.volume import resample
 from bids_msresponse.io.images import read_volume, write_volume
 from bids_msresponse.parallel import silent
 from bids_msresponse.settings import Analysis
 from bids_msresponse.simulate.cohort import Scenario
 from bids_msresponse.stats.classifiers.evaluation import classification_metrics
-from bids_msresponse.stats.designs.before_after import BeforeAfter
 from bids_msresponse.stats.paper.protocol import Protocol
 from bids_msresponse.stats.trials.fisher import exact_p
 
@@ -93,8 +91,8 @@ def _plain_fit(classifier, x, y, test):
 
 def search(args):
     """one full search of the paper's, against a sample of the same fits in scikit-learn"""
-    design = BeforeAfter.of(in_order(read_cohort(args.data / "cohorts/effect.tsv.gz")))
-    study = design.study
+    design = design_for(read_cohort(args.data / "cohorts/effect.tsv.gz"))
+    study = design.classified
     warm, protocol = (Protocol(design, Analysis(splits=n, n_cpus=CORES), silent) for n in (5, 500))
     signs, label = protocol.signs(protocol.adjusted(study.sided)), protocol.periods.treated
     warm.fit(signs, label, "")

@@ -42,9 +42,12 @@ def read_cohort(path: str | Path, site: str = reading.DEFAULT_SITE) -> pd.DataFr
     """A cohort table from a .tsv, .csv (either gzipped) or .xlsx file. `site` fills gaps.
 
     Columns that the product does not know are named in a warning, and kept as they are written, so
-    that `covariates`, `strata` and `subgroups` can name them.
+    that `covariates`, `strata` and `subgroups` can name them. It may hold only timing, for
+    `measures`.
     """
-    return reading.read_cohort(Path(path), reading.Reading(site, keep_ignored=True))
+    return reading.read_cohort(
+        Path(path), reading.Reading(site, keep_ignored=True, timing_only=True)
+    )
 
 
 def pool(tables: Mapping[str, pd.DataFrame]) -> pd.DataFrame:

@@ -63,6 +63,7 @@ _SPELLINGS = {
     "dalfampridine fampyra ampyra baclofen tizanidine sativex nabiximols gabapentin pregabalin "
     "amantadine modafinil vitamin cholecalciferol",
 }
+DOSE = re.compile(r"\b\d[\d.,]* ?(?:mg|mcg|[uμ]g|g|ml|iu|miu)\b")
 _BY_WORD = {
     word: drug for drug, words in _SPELLINGS.items() for word in (drug.name, *words.split())
 }
@@ -79,8 +80,9 @@ def drugs_named(text: str) -> tuple[Drug, ...]:
     >>> [drugs_named(text)[0].name for text in ("TYSABRI® 300 mg", "IFN-β 1a", "Alphamab ")]
     ['natalizumab', 'interferon beta', 'alphamab']
     """
-    plain = unicodedata.normalize("NFKD", re.sub("[®™]", " ", text).casefold())
-    words = re.findall(r"[^\W_]+", re.sub(r"[\u0300-\u036f]", "", plain))
+    plain = unicodedata.normalize("NFKD", re.sub("[®™]", " ", text)).casefold()
+    plain = unicodedata.normalize("NFC", re.sub(r"[\u0300-\u036f]", "", plain))
+    words = re.findall(r"[^\W_]+", DOSE.sub(" ", plain))
     found = dict.fromkeys(_BY_WORD[w] for w in (" ".join(words), *words) if w in _BY_WORD)
     if any(drug.role is Role.DISEASE_MODIFYING for drug in found):
         return tuple(drug for drug in found if drug.role is Role.DISEASE_MODIFYING)

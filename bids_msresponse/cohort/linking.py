@@ -112,7 +112,10 @@ def _history_columns(registry: Registry, patients: pd.DataFrame, everyone: bool)
     """Return each patient's JSON: an empty list without a row, and NaN if they are not covered."""
 
     def column(entries: dict[int, list], rows: pd.DataFrame) -> pd.Series:
-        texts = [json.dumps(entries.get(n, []), separators=(",", ":")) for n in patients.index]
+        texts = [
+            json.dumps(entries.get(n, []), separators=(",", ":"), ensure_ascii=False)
+            for n in patients.index
+        ]
         covered = patients["site"].isin(patients["site"][rows["patient"]]) | everyone
         return pd.Series(texts, dtype=str).where(covered)
 

@@ -146,13 +146,13 @@ PATIENT = (
         missing=(*MISSING_WORDS, *_words("n.a. not-known -9 -99 -999 -9999 99 999 9999")),
         level=Level.PATIENT,
     ),
-    _number(
+    Column(
         "dose",
-        "The dose of the patient's arm, in any one unit, for the test of trend",
-        "",
-        (0, 1e8),
-        "dose_mg dosage",
-        Level.PATIENT,
+        Type.TEXT,
+        "The dose of the patient's arm, as a number in any one unit, for the test of trend",
+        synonyms=_words("dose_mg dosage"),
+        missing=MISSING_WORDS,
+        level=Level.PATIENT,
     ),
     Column(
         "sex",

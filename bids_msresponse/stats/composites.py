@@ -53,6 +53,11 @@ class Composite:
         """Whether its measures get a step at the start of treatment."""
         return any(map(settles, self.weights))
 
+    @property
+    def counted(self) -> bool:
+        """Whether it is a count of new lesions, which cannot fall."""
+        return "new_lesion_count" in self.weights
+
     def weights_in(self, measures: Measures) -> np.ndarray:
         """Return the (measure,) weights of those `measures`."""
         return np.array([self.weights.get(name, 0.0) for name in measures.names])

@@ -129,8 +129,10 @@ def _with_size(effect: Effect, composite: Composite, terms: Terms) -> Effect:
     )
     if rate * composite.benefit >= 0:
         return effect
-    limits = fieller_limits(terms.difference, terms.comparator, terms.critical)
-    return replace(effect, slowing=-difference / rate, ci=limits)
+    low, high = fieller_limits(terms.difference, terms.comparator, terms.critical)
+    most = 1.0 if composite.counted else np.inf
+    limits = (None, None) if low is None or high is None else (min(low, most), min(high, most))
+    return replace(effect, slowing=min(-difference / rate, most), ci=limits)
 
 
 def e_value(rate_ratio: float) -> float | None:

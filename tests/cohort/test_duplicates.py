@@ -4,7 +4,7 @@ import pytest
 
 from bids_msresponse.cohort.labels import participant_key
 from bids_msresponse.cohort.pooling import pool
-from bids_msresponse.cohort.reading import from_frame
+from bids_msresponse.cohort.reading import Reading, from_frame
 from bids_msresponse.errors import InputError
 from tests.cohort.tables import causes, from_file, small
 
@@ -55,7 +55,9 @@ def test_a_patient_split_by_a_slip_is_refused(table):
 def test_sites_that_number_their_patients_alike_stay_apart():
     parts = {
         site: from_frame(
-            small(seed, patients=150).drop(columns="session_id").round({"age": -1}), site, site
+            small(seed, patients=150).drop(columns="session_id").round({"age": -1}),
+            site,
+            Reading(site),
         )
         for seed, site in enumerate(["Site A", "Site B", "Site C"])
     }

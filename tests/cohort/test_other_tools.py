@@ -63,6 +63,15 @@ def test_an_id_may_hold_the_date_and_one_that_names_no_visit_is_named(tmp_path):
     assert "P2_20150301" in cohort.sources[0].remarks[0]
 
 
+def test_a_strangers_visit_is_not_given_to_the_one_patient_who_has_that_label(tmp_path):
+    ids = ["/".join(visit) for visit in (*VISITS[:2], ("P7", "V10"), *VISITS[3:5], ("P8", "V1"))]
+    table = joined(aseg_table(tmp_path / "aseg.txt", ids), timing=TIMING[:5]).table
+    assert table["brain_ml"].isna().tolist() == [False, False, True, False, False]
+    (tmp_path / "aseg.txt").write_text("Measure:volume\tLeft-Thalamus\n")
+    with pytest.raises(InputError, match="has no rows"):
+        joined(tmp_path / "aseg.txt")
+
+
 def test_a_transposed_table_and_one_in_ml_give_the_same(tmp_path):
     path = aseg_table(tmp_path / "aseg.csv", ["_".join(visit) for visit in VISITS], sep=",")
     table = pd.read_csv(path, index_col=0)

@@ -45,6 +45,7 @@ def courses(*rows):
         ("Interferon β-1a (Rebif 44)", "interferon beta"),
         ("Dimethyl Fumarate", "dimethyl fumarate"),
         ("diroximel fumarate", "diroximel fumarate"),
+        ("Alphamab 300mg", "alphamab"),
         ("Drug no 2", "drug no 2"),
         ("no treatment", "none"),
     ],

@@ -62,7 +62,7 @@ def test_false_verdicts_stay_under_seven_and_a_half_percent(null_cohort):
 @pytest.mark.parametrize("two_arm", [False, True])
 def test_an_effect_is_found_with_more_measures_than_patients(two_arm):
     design = design_of(cohort(patients=20, regions=72, effect=0.9, two_arm=two_arm))
-    assert finding_of(design, 0).p_value <= 0.01
+    assert finding_of(design, 0, 9999).p_value <= 0.01
 
 
 def test_intervals_cover_the_true_change_of_zero():

@@ -80,7 +80,7 @@ def test_without_its_records_a_folder_keeps_no_old_result_beside_a_new_one(tmp_p
     cohort(patients=20, regions=2).to_csv(table, index=False)
     analysed(table, tmp_path / "out")
     copy = copy_visible(tmp_path / "out", tmp_path / "copy")
-    assert group_outputs(copy)[1:] == group_outputs(tmp_path / "out")
+    assert group_outputs(copy) == group_outputs(tmp_path / "out")
     (copy / "group.html").write_text("The old report")
     (copy / "group/trial.tsv").write_text("The user's own")
     analysed(table, copy, "--participant-label", "00001")

@@ -128,7 +128,8 @@ def read_volume_table(path: Path, label: str) -> Rows:
     first = str(cells.columns[0])
     if (listed := FIRST_HEADER.fullmatch(first)) and listed[1].casefold() != "volume":
         raise InputError(f"{name} lists {listed[1]}, not volumes. Make it with --meas volume.")
-    cells = cells.dropna(how="all")
+    if (cells := cells.dropna(how="all")).empty:
+        raise InputError(f"{name} has no rows. Check that it is the right file.")
     if cells[first].fillna("").map(is_known).mean() > 0.5:
         cells = cells.set_index(first).T.rename_axis(first).reset_index().rename_axis(columns=None)
     ids, used = _ids(cells, label)

@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from itertools import count
 
 import pandas as pd
 
@@ -29,7 +30,7 @@ class VisitFinder:
     """Finds rows of a cohort table by the labels in an id.
 
     BIDS's `sub-` and `ses-` say which label is which. Otherwise the patient's label must come
-    before the visit's label or its date. A visit's label alone will do if no other has it.
+    before the visit's label or its date. A visit's label alone will do if no two share one.
     """
 
     def __init__(self, table: pd.DataFrame) -> None:
@@ -42,9 +43,8 @@ class VisitFinder:
             spellings += [] if pd.isna(day) else [f"{day:%Y%m%d}", f"{day:%Y-%m-%d}"]
             self._visits[_words(participant_key(patient))] += [(_words(s), row) for s in spellings]
         self._longest = max(map(len, self._visits))
-        sessions = table["session_id"].map(session_key).map(_words).reset_index(drop=True)
-        alone = sessions[~sessions.duplicated(keep=False)]
-        self._by_session = dict(zip(alone, alone.index, strict=True))
+        sessions = table["session_id"].map(session_key).map(_words)
+        self._by_session = dict(zip(sessions, count())) if sessions.is_unique else {}
 
     def _by_entities(self, patient: str, session: str) -> set[int]:
         return {

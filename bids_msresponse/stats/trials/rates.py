@@ -164,8 +164,9 @@ class Courses:
         found, whole = {}, self.end_points()
         for name, composite in whole.items():
             lines, values = self._damage(composite)
-            count = "new_lesion_count" in composite.weights
-            found[name] = self._rate(lines, values, np.ones((len(self.reference), 1)), count)
+            found[name] = self._rate(
+                lines, values, np.ones((len(self.reference), 1)), composite.counted
+            )
         if regional := [name for name in whole if name in REGIONAL]:
             found |= self._cross_fitted({name: whole[name] for name in regional}, rng)
         return {name: (whole[name], rate) for name, rate in found.items() if rate.mean > 0}

@@ -1,6 +1,7 @@
 """A trial's arms, their doses, and the strata within which they could have been exchanged."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +10,7 @@ from scipy import stats
 
 from bids_msresponse.cohort.schema import PATIENT_KEY
 from bids_msresponse.errors import InputError
+from bids_msresponse.io.tables import numbers_if_all
 
 CONTROL_NAMES = ("control", "placebo")
 DOSE_IN_NAME = re.compile(r"(?<![\w.,])(\d+(?:\.\d+)?)[ _]?(mg/kg|mg|mcg|ug|µg|g|iu)\b")
@@ -54,24 +56,32 @@ class Arms:
     def doses(self, visits: pd.DataFrame) -> np.ndarray | None:
         """Return each arm's dose over the highest, or None without three different doses.
 
-        They come from the `dose` column, or else from names that all state one in the same unit,
-        as `10 mg` and `30 mg` do. A control without one has none of the drug.
+        They come from the `dose` column, or else from names that differ only in their dose, as
+        `10 mg` and `30 mg` do. A control without one has none of the drug.
         """
+        doses = _doses_in(self.names)
         if "dose" in visits and visits["dose"].notna().any():
             by_arm = visits.groupby(PATIENT_KEY)["dose"].first().groupby(self.number)
-            if (varies := by_arm.nunique() > 1).any():
+            written = by_arm.first().reindex(range(len(self.names)))
+            numbers = numbers_if_all(written)
+            doses = (
+                _doses_in(written.fillna("")) if numbers is None else numbers.to_numpy(copy=True)
+            )
+            if (by_arm.nunique() > 1).any() or not (doses[1:] >= 0).all():
                 raise InputError(
-                    f"The arm {self.names[int(varies.idxmax())]} has several doses. Give each "
-                    "patient the dose that they were randomised to."
+                    "The dose column does not give each arm one dose. Give every treated patient "
+                    "the dose that they were randomised to, as a number."
                 )
-            doses = by_arm.first().reindex(range(len(self.names))).to_numpy(float, copy=True)
-        else:
-            stated = [DOSE_IN_NAME.findall(name.casefold()) for name in self.names]
-            rest = {DOSE_IN_NAME.sub(r"\2", name.casefold()) for name in self.names[1:]}
-            alike = len(rest) == 1
-            doses = np.array([float(s[0][0]) if len(s) == 1 and alike else np.nan for s in stated])
         doses[0] = np.nan_to_num(doses[0])
         return doses / doses.max() if len(np.unique(doses)) > 2 and doses.max() > 0 else None
+
+
+def _doses_in(texts: Iterable[str]) -> np.ndarray:
+    """Return each text's dose, or NaN. All are NaN unless those after the first are else alike."""
+    texts = [text.casefold() for text in texts]
+    alike = len({DOSE_IN_NAME.sub(r"\2", text) for text in texts[1:]}) == 1
+    stated = map(DOSE_IN_NAME.findall, texts)
+    return np.array([float(own[0][0]) if len(own) == 1 and alike else np.nan for own in stated])
 
 
 def _natural_order(name: str) -> list:

@@ -4,10 +4,10 @@ For each measure, patient i's slope is::
 
     slope_i = stratum_mean + adjustments . covariates_i + change[arm_i] + noise
 
-It is an analysis of covariance on summary slopes (Frison and Pocock 1997). The covariates are the
+It is an analysis of covariance on summary slopes. The covariates are the
 measure's earlier slope, its baseline value, and the user's. The model is fitted without `change`,
 so nothing in a patient's score depends on their arm, and permuting the arms within strata gives an
-exact test (Gail, Tan and Piantadosi 1988).
+exact test.
 
 A slope runs from baseline. For the measures that settle, it runs in every arm from the first visit
 after `--rebaseline`, and the step is how far that line, taken back to baseline, misses it.
