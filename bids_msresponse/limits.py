@@ -3,11 +3,13 @@
 import os
 import sys
 import tempfile
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from bids_msresponse.settings import PRIVATE
 
-CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+OWN_CGROUPS, CGROUP_ROOT = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 THREAD_VARIABLES = (
     "OMP_NUM_THREADS",
     "OPENBLAS_NUM_THREADS",
@@ -15,6 +17,24 @@ THREAD_VARIABLES = (
     "VECLIB_MAXIMUM_THREADS",
     "ITK_GLOBAL_DEFAULT_NUMBER_OF_THREADS",
 )
+
+
+def _cgroup_memory() -> Iterator[str]:
+    """Yield the limit on memory of this process's control group, and of each one above it.
+
+    A job's limit lies well below the root, and `--cleanenv` hides the variables that state it.
+    """
+    lines = OWN_CGROUPS.read_text().splitlines() if OWN_CGROUPS.exists() else []
+    for _, controllers, group in (line.split(":", 2) for line in lines):
+        if controllers and "memory" not in controllers.split(","):
+            continue
+        root, name = CGROUP_ROOT, "memory.max"
+        if controllers:  # Version 1 of control groups.
+            root, name = CGROUP_ROOT / "memory", "memory.limit_in_bytes"
+        own = Path(group.lstrip("/"))
+        for folder in (own, *own.parents):
+            with suppress(OSError):
+                yield (root / folder / name).read_text().strip()
 
 
 def allowed_cpus() -> int:
@@ -29,8 +49,7 @@ def allowed_memory_mb() -> int:
     import psutil
 
     limits = [psutil.virtual_memory().total >> 20]
-    texts = (path.read_text().strip() for path in map(Path, CGROUP_LIMITS) if path.exists())
-    limits += [int(text) >> 20 for text in texts if text.isdigit()]
+    limits += [int(text) >> 20 for text in _cgroup_memory() if text.isdigit()]
     limits.append(int(os.environ.get("SLURM_MEM_PER_NODE", 0)))
     limits.append(int(os.environ.get("SLURM_MEM_PER_CPU", 0)) * allowed_cpus())
     return min(filter(None, limits))

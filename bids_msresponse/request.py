@@ -76,6 +76,9 @@ class ParticipantRequest(Request):
         default="local",
         choices=("local", "slurm"),
     )
+    max_jobs: int = flag(
+        int, "the most SLURM jobs that run at once (default {default})", default=100, low=1
+    )
     sbatch_args: str = flag(
         str,
         "more options for sbatch, as in --sbatch-args='--partition=short'",

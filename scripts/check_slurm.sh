@@ -1,12 +1,12 @@
 #!/bin/bash
-# Start a one-node SLURM on loopback, run both cluster routes on a dataset, and stop it again.
-#   check_slurm.sh BIDS_DIR SCRATCH IMAGE.sif      (as root, with slurm-wlm, munge and apptainer)
+# Start a one-node SLURM on loopback, make jobs fail in four ways, run both cluster routes, and stop.
+#   check_slurm.sh BIDS_DIR SCRATCH [IMAGE.sif]    (as root, with slurm-wlm, munge and apptainer)
+# The dataset needs six patients.
 # The job array runs the image as the user nobody, who must be able to read all three.
 set -euo pipefail
 bids=$(realpath "$1")
 mkdir -p "$2"/{state,spool}
 scratch=$(realpath "$2")
-image=$(realpath "$3")
 export SLURM_CONF=$scratch/slurm.conf
 cat >"$SLURM_CONF" <<CONF
 ClusterName=local
@@ -16,6 +16,9 @@ SlurmUser=root
 AuthInfo=socket=$scratch/munge.socket
 ProctrackType=proctrack/linuxproc
 TaskPlugin=task/none
+JobAcctGatherType=jobacct_gather/linux
+JobAcctGatherFrequency=1
+JobAcctGatherParams=OverMemoryKill
 SlurmdParameters=config_overrides
 SelectType=select/cons_tres
 StateSaveLocation=$scratch/state
@@ -38,14 +41,49 @@ timeout 60 sh -c 'until sinfo -h -o %t | grep -qx idle; do sleep 1; done'
 
 # The last digits of linear algebra depend on its kernel, which containers choose for themselves.
 unset OPENBLAS_CORETYPE OPENBLAS_L2_SIZE
-bids-msresponse "$bids" "$scratch/plugin" participant --executor slurm --sbatch-args=--partition=local
+out="$scratch/with a space"
+log=$scratch/run.log
+run=(bids-msresponse "$bids" "$out" participant --executor slurm --skip-bids-validator)
+patients=$(find "$bids" -maxdepth 1 -name 'sub-*' | wc -l)
+expect() { # That many lines of the log match.
+    test "$(grep -cE "$2" "$log")" = "$1" || { cat "$log" && echo "Expected $1 of: $2" && exit 1; }
+}
+until_running() {
+    timeout 120 sh -c 'until squeue -h -t RUNNING | grep -q .; do sleep 0.5; done'
+}
+
+"${run[@]}" --sbatch-args='-p absent' >"$log" 2>&1 || true
+expect "$patients" 'SLURM refused.*[Ii]nvalid partition'
+
+"${run[@]}" --sbatch-args=--mem=60M >"$log" 2>&1 || true
+expect "$patients" 'gave no result.*memory'
+
+# A command in the background ignores Ctrl-C unless it is told otherwise.
+env --default-signal=INT "${run[@]}" >"$log" 2>&1 &
+until_running
+kill -INT $!
+wait $! || test $? = 130
+timeout 60 sh -c 'while squeue -h | grep -q .; do sleep 1; done'
+
+"${run[@]}" --max-jobs 1 >"$log" 2>&1 &
+until_running
+scancel "$(squeue -h -t RUNNING -o %i)"
+wait $! || test $? = 1
+expect 1 'gave no result: CANCELLED'
+test "$(find "$out" -name '*_fingerprints.tsv' | wc -l)" = $((patients - 1))
+"${run[@]}" >"$log" 2>&1 || true
+expect 1 "^1 patients to process"
+echo "Each fault cost only its own patients, and a rerun finished the rest."
+
+test $# = 3 || exit 0
+image=$(realpath "$3")
 install -d -m 777 "$scratch/array"
 runuser -u nobody -- env --chdir="$scratch/array" HOME=/nonexistent \
     "$(realpath "$(dirname "$0")/../singularity/submit.sh")" "$bids" "$scratch/array" \
     "$(command -v apptainer)" run --unsquash --cleanenv --no-home --bind "$bids:$bids:ro,$scratch/array" "$image"
 timeout 3600 sh -c 'while squeue -h | grep -q .; do sleep 2; done'
-for table in "$scratch"/plugin/sub-*/*_fingerprints.tsv; do
-    cmp "$table" "$scratch/array/${table#"$scratch/plugin/"}"
+for table in "$out"/sub-*/*_fingerprints.tsv; do
+    cmp "$table" "$scratch/array/${table#"$out/"}"
 done
 test -s "$scratch/array/group/summary.json"
 echo "Both routes gave the same tables."

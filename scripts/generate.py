@@ -133,6 +133,8 @@ def _input(action):
     }
     if action.option_strings:
         entry["command-line-flag"] = action.option_strings[0]
+    if getattr(action.type, "__name__", "") == "int":
+        entry["integer"] = True
     if action.choices:
         entry["value-choices"] = list(action.choices)
     if action.nargs not in (None, 0):

@@ -2,7 +2,7 @@
 # Submit one job per patient, and the group level after them.
 #   submit.sh BIDS_DIR OUT apptainer run --cleanenv --bind BIDS_DIR,OUT bids-msresponse.sif
 # Everything after OUT is the command that runs bids-msresponse. sbatch reads further options from
-# its SBATCH_* variables, such as SBATCH_PARTITION.
+# its SBATCH_* variables, such as SBATCH_PARTITION. At most MAX_JOBS (100) run at once.
 set -euo pipefail
 bids=$(realpath "$1")
 mkdir -p "$2/.bids-msresponse/logs"
@@ -16,7 +16,7 @@ find -L "$bids" -maxdepth 1 -type d -name 'sub-*' -printf '%f\n' | sort >"$list"
 patients=$(wc -l <"$list")
 tasks=$((patients < 1000 ? patients : 1000))
 rounds=$(((patients + tasks - 1) / tasks))
-array=$(sbatch --parsable --array="1-$tasks" --cpus-per-task=2 --mem=5G --time=$((90 * rounds)) \
+array=$(sbatch --parsable --array="1-$tasks%${MAX_JOBS:-100}" --cpus-per-task=2 --mem=5G --time=$((90 * rounds)) \
     --output="$logs/participant-%a.log" /dev/stdin "$list" "$tasks" "$@" "$bids" "$out" <<'JOB'
 #!/bin/bash
 mapfile -t labels < <(sed -n "$SLURM_ARRAY_TASK_ID~$2p" "$1")

@@ -4,6 +4,7 @@ New files are written to a staging folder and then renamed into place. A record 
 owner (a patient, or the group level) wrote: only the product's own files are ever deleted.
 """
 
+import errno
 import hashlib
 import shutil
 from collections.abc import Collection, Iterable, Iterator
@@ -134,10 +135,25 @@ class Store:
                     f"This run reads {output}, and would replace it. Give another output folder."
                 )
 
-    def lock(self) -> FileLock:
-        """Held while an owner's files change. The system frees it if its process dies."""
-        self._private("locks").parent.mkdir(parents=True, exist_ok=True)
-        return FileLock(self._private("locks"))
+    @contextmanager
+    def lock(self) -> Iterator[None]:
+        """Held while an owner's files change. The system frees it if its process dies.
+
+        A marker file would outlive its process and hang the next run, so there is no fallback.
+        """
+        path = self._private("locks")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            held = FileLock(path, fallback_to_soft=False).acquire()
+        except OSError as error:
+            if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
+                raise
+            raise InputError(
+                f"The file system of {path.parent} has no locks (flock). Choose another output "
+                "folder, or have it mounted with locks."
+            ) from None
+        with held:
+            yield
 
     @contextmanager
     def staging(self) -> Iterator[Path]:

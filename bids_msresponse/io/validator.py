@@ -47,19 +47,21 @@ def validation_errors(dataset: Path) -> list[dict]:
 def remarks(dataset: Path, participants: list[str]) -> list[str]:
     """One line per kind of error, for the first few patients: a large dataset takes minutes."""
     with tempfile.TemporaryDirectory() as view:
-        files = [path for path in dataset.glob("[!s]*") if not path.is_dir()]
-        files += [
-            p
-            for name in participants[:MAX_PATIENTS]
-            for p in (dataset / name).rglob("*")
-            if p.is_file()
-        ]
-        for path in files:
+        files = [path for path in dataset.glob("*") if not path.name.startswith("sub-")]
+        files += [p for name in participants[:MAX_PATIENTS] for p in (dataset / name).rglob("*")]
+        unfetched = set()
+        for path in (path for path in files if not path.is_dir()):
             link = Path(view, path.relative_to(dataset))
             link.parent.mkdir(parents=True, exist_ok=True)
-            link.symlink_to(path)
+            if path.exists():
+                link.symlink_to(path)
+            else:  # DataLad has not fetched it. Other files still refer to it by name.
+                link.touch()
+                unfetched.add(f"/{path.relative_to(dataset).as_posix()}")
         errors = validation_errors(Path(view))
     places = {
-        e["code"]: e.get("location", "") for e in errors if e["code"] not in ABOUT_ABSENT_PATIENTS
+        error["code"]: error.get("location", "")
+        for error in errors
+        if error["code"] not in ABOUT_ABSENT_PATIENTS and error.get("location") not in unfetched
     }
     return [f"BIDS validator: {code} at {place}" for code, place in places.items()]

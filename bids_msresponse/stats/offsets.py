@@ -131,10 +131,17 @@ class OffsetModel:
         """Solve each site's normal equations, for (slot, measure) sums of detrended values."""
         information, measures = self._information(train), sums.shape[1]
         by_site = sums.reshape(-1, self.width, measures)
-        if len(information) == 1:
-            return np.linalg.solve(information[0], by_site).reshape(-1, measures)
-        by_measure = np.moveaxis(by_site, -1, 0)[..., None]
-        return np.linalg.solve(information[self._pattern], by_measure).reshape(measures, -1).T
+        patterns = np.broadcast_to(self._pattern, measures)
+        offsets, sizes = np.empty_like(by_site), np.bincount(patterns)
+        for pattern in np.flatnonzero(sizes > 1):
+            own = patterns == pattern
+            offsets[..., own] = np.linalg.solve(information[pattern], by_site[..., own])
+        # Scattered missing values give most measures a pattern of their own: one call solves all.
+        alone = np.flatnonzero(sizes[patterns] == 1)
+        by_measure = np.moveaxis(by_site[..., alone], -1, 0)[..., None]
+        solved = np.linalg.solve(information[patterns[alone]], by_measure)
+        offsets[..., alone] = np.moveaxis(solved[..., 0], 0, -1)
+        return offsets.reshape(-1, measures)
 
     def corrected(self, values: np.ndarray) -> np.ndarray:
         """Return (visit, measure) `values` less their offsets; finite but void where missing."""

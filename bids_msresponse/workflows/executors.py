@@ -1,9 +1,7 @@
-"""Where patients run: in watched processes on this machine, or as SLURM jobs."""
+"""Running patients in watched processes on this machine, and what each one needs."""
 
 import multiprocessing
 import os
-import pickle
-import tempfile
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -11,21 +9,15 @@ from dataclasses import replace
 from functools import partial
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
-from pathlib import Path
-from shutil import rmtree, which
 
 import psutil
-from nipype import Node
 
-from bids_msresponse.errors import InputError
-from bids_msresponse.settings import PRIVATE
-from bids_msresponse.workflows.graph import JobResult, Step, new_workflow, on_end, process_patient
+from bids_msresponse.workflows.graph import JobResult, process_patient
 from bids_msresponse.workflows.plan import Job
 
 # Measured by benchmarks/speed.py, with a margin.
 PATIENT_MB, VISIT_MB = 2800, 120
 VISIT_SECONDS = 35
-SLURM_CPUS, SLURM_MINUTES_PER_VISIT = 2, 10
 
 
 def memory_mb(job: Job) -> int:
@@ -100,46 +92,3 @@ def run_locally(
     finally:
         for _, process in running.values():
             process.kill()
-
-
-def run_on_slurm(
-    jobs: list[Job], sbatch_args: str, stepping: Callable[[Job], None]
-) -> Iterator[tuple[Job, JobResult]]:
-    """One job per patient, through nipype's plugin. The nodes must see the output folder."""
-    if not which("sbatch"):
-        raise InputError(
-            "--executor slurm needs sbatch. Run it on a submit host, outside a container."
-        )
-    os.environ.setdefault("LOGNAME", "user")  # nipype names jobs after it, and fails without it.
-    private = jobs[0].out / PRIVATE
-    private.mkdir(parents=True, exist_ok=True)
-    folder = Path(tempfile.mkdtemp(prefix="slurm-", dir=private))
-    workflow, nodes = new_workflow("patients", folder), {}
-    workflow.config["execution"] |= {"stop_on_first_crash": False, "job_finished_timeout": 20}
-    for number, job in enumerate(jobs):
-        node = Node(
-            Step(call=partial(process_patient, replace(job, threads=SLURM_CPUS))),
-            f"patient{number}",
-        )
-        minutes = SLURM_MINUTES_PER_VISIT * (1 + len(job.visits))
-        requests = f"--cpus-per-task={SLURM_CPUS} --mem={memory_mb(job)}M --time={minutes}"
-        node.plugin_args = {"sbatch_args": f"{requests} {sbatch_args}".strip(), "overwrite": True}
-        workflow.add_nodes([node])
-        nodes[node.name] = job
-    refusal = ""
-    try:
-        workflow.run("SLURM", on_end(lambda name: stepping(nodes[name])))
-    except RuntimeError as error:  # A job that died leaves no result, which is reported below.
-        refusal = str(error).strip().splitlines()[-1]
-    paths = {job: folder / "patients" / name / "result.pickle" for name, job in nodes.items()}
-    for job, path in paths.items():
-        lost = JobResult(
-            {
-                job.participant: (
-                    f"Its SLURM job gave no result ({refusal}). See the logs in {folder}."
-                )
-            }
-        )
-        yield job, pickle.loads(path.read_bytes()) if path.exists() else lost
-    if all(path.exists() for path in paths.values()):
-        rmtree(folder, ignore_errors=True)

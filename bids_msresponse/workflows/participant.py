@@ -10,9 +10,10 @@ from bids_msresponse.io.folders import check_destination, describe
 from bids_msresponse.request import ParticipantRequest
 from bids_msresponse.settings import DEFAULT_ATLAS
 from bids_msresponse.workflows.console import naming_ignored_columns, say, showing_progress, warn
-from bids_msresponse.workflows.executors import VISIT_SECONDS, run_locally, run_on_slurm, workers
+from bids_msresponse.workflows.executors import VISIT_SECONDS, run_locally, workers
 from bids_msresponse.workflows.graph import JobResult
 from bids_msresponse.workflows.plan import Job, Plan, make_plan
+from bids_msresponse.workflows.slurm import run_on_slurm
 from bids_msresponse.workflows.summary import refresh_summary
 
 
@@ -57,7 +58,7 @@ def _run(jobs: list[Job], request: ParticipantRequest) -> list[JobResult]:
             progress(f"Steps (now {job.participant})", done, steps)
 
         if on_slurm:
-            finished = run_on_slurm(jobs, request.sbatch_args, stepping)
+            finished = run_on_slurm(jobs, request.sbatch_args, request.max_jobs, stepping)
         else:
             finished = run_locally(jobs, request.n_cpus, request.mem_mb, stepping, request.verbose)
         for job, result in finished:

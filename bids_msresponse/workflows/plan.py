@@ -18,7 +18,7 @@ from bids_msresponse.errors import InputError, noting
 from bids_msresponse.io import atlases
 from bids_msresponse.io.dataset import SkippedVisit, VisitFiles, find_visits, skipped_visits
 from bids_msresponse.io.folders import fingerprints_name, is_synthetic
-from bids_msresponse.io.images import read_grid
+from bids_msresponse.io.images import read_grid, read_volume
 from bids_msresponse.io.names import list_participants, select_labels
 from bids_msresponse.io.spaces import AtlasFiles, template_files
 from bids_msresponse.io.store import FileDigest, Store, digest_of, file_digest, files_under
@@ -209,7 +209,8 @@ def _check_resources(
         atlas = atlases.atlas_files(settings.atlas)
     for space in _other_spaces(settings, atlas):
         with noting(fatal):
-            template_files(space)
+            for path in template_files(space):
+                read_volume(path)  # A download that was cut short has a sound header.
     for path in settings.tractogram:
         with noting(fatal):
             read_tractogram(path, lazily=True)

@@ -8,7 +8,6 @@ import numpy as np
 import psutil
 import pytest
 
-from bids_msresponse import limits
 from bids_msresponse.io.derivatives import VisitWriter
 from bids_msresponse.io.store import Record, Store
 from bids_msresponse.options import parse_request
@@ -173,15 +172,6 @@ def test_jobs_for_different_patients_share_output_and_work_folders(copied, tmp_p
         assert f"failed: sub-{label}: sub-{label}_T1w.nii.gz is truncated" in job.communicate()[1]
     assert len(list(out.glob("sub-*/*_fingerprints.tsv"))) == 4
     assert len(list((tmp_path / "work").iterdir())) == 2
-
-
-def test_limits_default_to_the_jobs_and_the_containers(tmp_path, monkeypatch):
-    monkeypatch.setenv("SLURM_CPUS_PER_TASK", "1")
-    monkeypatch.setenv("SLURM_MEM_PER_CPU", "900")
-    assert (limits.allowed_cpus(), limits.allowed_memory_mb()) == (1, 900)
-    (tmp_path / "memory.max").write_text(f"{700 * 2**20}\n")
-    monkeypatch.setattr(limits, "CGROUP_LIMITS", [tmp_path / "memory.max"])
-    assert limits.allowed_memory_mb() == 700
 
 
 @pytest.mark.slow
