@@ -1,4 +1,4 @@
-"""From synthetic scans of real anatomy to a verdict, with and without a treatment effect."""
+"""From synthetic scans of real anatomy to a verdict, with an effect, without, and with drift."""
 
 import json
 
@@ -16,7 +16,7 @@ PATIENTS = 12
 SLICES_MM = (3.0, 4.0, 6.0)
 
 
-def _patients(args, effect):
+def _patients(args, effect, drift):
     """Held-out brains, each reshaped per patient. Every third patient changes slice thickness."""
     rng, phantoms = np.random.default_rng(0), []
     for person in HELD_OUT_ANATOMY:
@@ -29,14 +29,14 @@ def _patients(args, effect):
         )
         yield (
             phantoms[k % len(phantoms)],
-            Course(tuple(years), tuple((1.0, 1.0, mm) for mm in slices), effect),
+            Course(tuple(years), tuple((1.0, 1.0, mm) for mm in slices), effect, drift),
         )
 
 
-def _run(args, name, effect):
+def _run(args, name, effect, drift=0.0):
     root = args.work / name
     if not (root / "participants.tsv").exists():
-        write_dataset(root, _patients(args, effect), seed=int(10 * effect))
+        write_dataset(root, _patients(args, effect, drift), seed=int(10 * effect))
     out = participant(args, root)
     timed([*COMMAND, root, out, "group", "--primary-only"])
     summary = json.loads((out / "group/summary.json").read_text())
@@ -55,5 +55,10 @@ def no_effect(args):
     _run(args, "synthetic-null", 0.0)
 
 
+def drift(args):
+    """treatment does nothing, and from its start the scanner shortens each axis 0.2% a year"""
+    _run(args, "synthetic-drift", 0.0, 0.002)
+
+
 if __name__ == "__main__":
-    run_parts(__doc__, [effect, no_effect], folders)
+    run_parts(__doc__, [effect, no_effect, drift], folders)

@@ -58,7 +58,7 @@ class ParticipantRequest(Request):
         count="+",
     )
     bids_filter_file: Path | None = flag(
-        Path, "a JSON file of entities that t1w and flair scans must have"
+        Path, "a JSON file of entities that t1w, flair, t2w and pdw scans must have"
     )
     lesion_masks: Path | None = flag(
         Path, "a derivatives folder whose label-L_mask files replace the network's", metavar="DIR"

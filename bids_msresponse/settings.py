@@ -9,7 +9,8 @@ from bids_msresponse.flags import Settings, WithPlusSign, flag
 
 DEFAULT_ATLAS = "neuromorphometrics"
 DEFAULT_SPACE = "MNI152NLin2009aSym"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # Of fingerprint tables, and of what their measures mean.
+RESULTS_VERSION = 1  # Of `summary.json` and `model.json`.
 DESIGNS = ("two-arm", "multi-arm", "matched", "before-after")
 PROTOCOLS = ("calibrated", "paper")
 STAY = "stay"

@@ -35,8 +35,7 @@ def label_heads(data: Path, work: Path) -> dict[str, Head]:
             continue
         back = np.linalg.inv(visit.template_to_visit)
         scans = [
-            fill_lesions(s.moved(back), lesions.moved(back), white)
-            for s in (visit.t1w, visit.flair)
+            fill_lesions(s.moved(back), lesions.moved(back), white) for s in visit.scans.values()
         ]
         odds = fit_anatomy([(scan, 1.0) for scan in scans], pretrained).probabilities
         mask = rated_mask(data, name, VENTRICLES, visit).moved(back)

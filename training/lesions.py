@@ -1,6 +1,7 @@
 """Train one lesion network, without the patients of its fold."""
 
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ from scipy import ndimage
 from torch import Tensor
 from torch.nn import functional
 
+from bids_msresponse.imaging.contrasts import FLAIR, T1W
 from bids_msresponse.imaging.lesions import network_slices, view_axes
 from bids_msresponse.imaging.template import GRID, white_matter_prior
 from bids_msresponse.imaging.visit import Visit
@@ -75,7 +77,8 @@ class Stack:
         return x
 
 
-def _thicken(scans: Scans, rng: np.random.Generator) -> Scans:
+def thicken(scans: Scans, rng: np.random.Generator) -> Scans:
+    """Thin scans as thick slices, in any direction."""
     spacing = np.ones(3)
     spacing[rng.choice(3, p=[0.15, 0.15, 0.7])] = rng.uniform(2.5, 7.5)
     pose = random_pose(scans[0].grid, 12, 3, rng)
@@ -94,7 +97,7 @@ def _new_contrast(scans: Scans, rng: np.random.Generator) -> Scans:
     return flair.with_data(np.maximum(data, 0)), t1w, mask
 
 
-def _add_lesions(scans: Scans, shape: Volume, visit: Visit, rng: np.random.Generator) -> Scans:
+def add_lesions(scans: Scans, shape: Volume, visit: Visit, rng: np.random.Generator) -> Scans:
     """Paint another patient's lesions into this one's white matter."""
     flair, t1w, mask = scans
     place = visit.template_to_visit @ from_matvec(np.diag([rng.choice([-1, 1]), 1, 1]))
@@ -123,15 +126,15 @@ def _stacks(data: Path, work: Path, fold: int) -> Iterator[tuple[str, Stack]]:
     else:
         shapes = lesion_shapes(data)
     for name, (visit, mask) in patients.items():
-        scans = visit.flair, visit.t1w, mask.with_data(mask.data.astype(np.float32))
+        scans = visit.scans[FLAIR], visit.scans[T1W], mask.with_data(mask.data.astype(np.float32))
         extra = [
-            _add_lesions(scans, shapes[rng.integers(len(shapes))], visit, rng) for _ in range(2)
+            add_lesions(scans, shapes[rng.integers(len(shapes))], visit, rng) for _ in range(2)
         ]
         if name.startswith("ms-thick"):
             source, versions = "thick", [scans] * 4 + extra + [_new_contrast(scans, rng)]
         else:
             thin = [scans, extra[0], *(_new_contrast(s, rng) for s in (scans, scans, *extra))]
-            source, versions = "thin", thin + [_thicken(s, rng) for s in (scans, scans, thin[-1])]
+            source, versions = "thin", thin + [thicken(s, rng) for s in (scans, scans, thin[-1])]
         made = {id(v): Stack(v, visit.template_to_visit, rng) for v in versions}
         # One patient's three visits must not outweigh the others.
         repeats = 1 if name.startswith("ms-followup/sub-14") or source == "thick" else 2
@@ -142,9 +145,26 @@ def _stacks(data: Path, work: Path, fold: int) -> Iterator[tuple[str, Stack]]:
         stripped = rng.random() < 0.4
         flair, t1w = (draw_scan(brain, is_flair, rng, stripped) for is_flair in (True, False))
         scans = flair, t1w, flair.with_data(brain.lesions.astype(np.float32))
-        flair, t1w, mask = scans if i % 3 else _thicken(scans, rng)
+        flair, t1w, mask = scans if i % 3 else thicken(scans, rng)
         noisy = add_bias_and_noise(flair, 0.03, rng.uniform(0.01, 0.05), rng)
         yield "synthetic", Stack((noisy, t1w, mask), np.eye(4), rng)
+
+
+def batch_loss(
+    network: LesionNetwork,
+    stacks: dict[str, list[Stack]],
+    shares: dict[str, float],
+    rng: np.random.Generator,
+) -> Tensor:
+    """Soft Dice and cross-entropy on a batch of patches, drawn from each source by its share."""
+    sources = rng.choice(list(shares), BATCH, p=list(shares.values()))
+    x = torch.stack([stacks[s][rng.integers(len(stacks[s]))].patch(rng) for s in sources])
+    logits = network(x[:, :-1].contiguous(memory_format=torch.channels_last))[:, 0].float()
+    truth, p = x[:, -1], logits.sigmoid()
+    # Dice over pairs of patches, so that heavy lesion loads do not drown light ones.
+    overlap, size = (a.reshape(BATCH // 2, -1).sum(1) for a in (p * truth, p + truth))
+    dice = ((2 * overlap + 20) / (size + 20)).mean()
+    return 1 - dice + 3 * functional.binary_cross_entropy_with_logits(logits, truth)
 
 
 def main() -> None:
@@ -158,16 +178,7 @@ def main() -> None:
         stacks[source].append(stack)
     network = LesionNetwork().to(memory_format=torch.channels_last)
 
-    def loss(rng: np.random.Generator) -> Tensor:
-        sources = rng.choice(list(SOURCE_SHARES), BATCH, p=list(SOURCE_SHARES.values()))
-        x = torch.stack([stacks[s][rng.integers(len(stacks[s]))].patch(rng) for s in sources])
-        logits = network(x[:, :-1].contiguous(memory_format=torch.channels_last))[:, 0].float()
-        truth, p = x[:, -1], logits.sigmoid()
-        # Dice over pairs of patches, so that heavy lesion loads do not drown light ones.
-        overlap, size = (a.reshape(BATCH // 2, -1).sum(1) for a in (p * truth, p + truth))
-        dice = ((2 * overlap + 20) / (size + 20)).mean()
-        return 1 - dice + 3 * functional.binary_cross_entropy_with_logits(logits, truth)
-
+    loss = partial(batch_loss, network, stacks, SOURCE_SHARES)
     train(network, loss, args.steps, args.work / f"lesions-{args.fold}.pt")
     example = {"slices": torch.zeros(1, 9, PATCH, PATCH)}
     export(network, example, resources.RESOURCES / f"lesions-{args.fold}.onnx")

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
+import onnx
 import torch
 from torch import Tensor, nn
 
@@ -71,6 +72,27 @@ class LesionNetwork(nn.Sequential):
             _convolutions(2, 16, 16),
             nn.Conv2d(16, 1, 1),
         )
+
+
+def load_exported(network: nn.Module, example: Tensor, path: Path) -> None:
+    """Give a network of one input the weights that `export` wrote, to train on from there.
+
+    Export folds each normalisation into the convolution before it, so those are made identities.
+    """
+    graph = onnx.load(path).graph
+    weights = {w.name: torch.tensor(onnx.numpy_helper.to_array(w)) for w in graph.initializer}
+    called: list[nn.Module] = []
+    for layer in list(network.modules()):
+        if isinstance(layer, nn.Conv2d | nn.ConvTranspose2d):
+            layer.register_forward_hook(lambda layer, *_: called.append(layer))
+        if isinstance(layer, nn.Sequential):
+            for k in (k for k, part in enumerate(layer) if isinstance(part, nn.BatchNorm2d)):
+                layer[k] = nn.Identity()
+    network(example)
+    nodes = (node for node in graph.node if node.op_type.startswith("Conv"))
+    for layer, node in zip(list(called), nodes, strict=True):
+        layer.weight, layer.bias = (nn.Parameter(weights[name]) for name in node.input[1:])
+        layer._forward_hooks.clear()
 
 
 def train(

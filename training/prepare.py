@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import ndimage
 
+from bids_msresponse.imaging.contrasts import T1W
 from bids_msresponse.imaging.template import COARSE_GRID, GRID, Tissue
 from bids_msresponse.imaging.visit import prepare_visit
 from bids_msresponse.imaging.volume import Volume, resample, smooth
@@ -67,7 +68,7 @@ def lesion_shapes(data: Path) -> list[Volume]:
 def prepare_anatomy(root: Path, label: str, age: int) -> Person:
     """One person's scan and labels, affinely aligned to the template."""
     stem = f"sub-{label}/ses-1/anat/sub-{label}_ses-1"
-    visit = prepare_visit(read_volume(root / f"{stem}_T1w.nii.gz"), None, resources.template())
+    visit = prepare_visit({T1W: read_volume(root / f"{stem}_T1w.nii.gz")}, resources.template())
     to_template = np.linalg.inv(visit.template_to_visit)
     t1w = visit.anatomical.moved(to_template)
     labels = read_volume(root / f"derivatives/expert/{stem}_dseg.nii.gz").moved(to_template)

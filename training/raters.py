@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
+from bids_msresponse.imaging.contrasts import CONTRASTS, FLAIR, T1W
 from bids_msresponse.imaging.visit import Visit, prepare_visit
 from bids_msresponse.imaging.volume import Volume
 from bids_msresponse.io import resources
@@ -20,14 +21,18 @@ def rated_visits(data: Path, datasets: str) -> list[str]:
     return [path.replace(f"/{RATERS}", "").removesuffix(LESIONS) for path in paths]
 
 
-def load_visit(data: Path, name: str) -> Visit:
+def load_visit(data: Path, name: str, contrasts: tuple[str, ...] = (T1W, FLAIR)) -> Visit:
     """One of `rated_visits`, aligned and standardised."""
-    t1w, flair = (read_volume(data / f"{name}_{suffix}.nii.gz") for suffix in ("T1w", "FLAIR"))
-    return prepare_visit(t1w, flair, resources.template())
+    paths = {
+        contrast: data / f"{name}_{CONTRASTS[contrast].title}.nii.gz" for contrast in contrasts
+    }
+    return prepare_visit(
+        {c: read_volume(p) for c, p in paths.items() if p.exists()}, resources.template()
+    )
 
 
 def rated_mask(data: Path, name: str, kind: str, visit: Visit) -> Volume:
     """The raters' `LESIONS` or `VENTRICLES`, from the FLAIR's world into the visit's space."""
     dataset, stem = name.split("/", 1)
     mask = read_volume(data / dataset / RATERS / f"{stem}{kind}")
-    return mask.with_data(mask.data > 0).moved(np.linalg.inv(visit.visit_to_flair))
+    return mask.with_data(mask.data > 0).moved(np.linalg.inv(visit.to_file(FLAIR)))

@@ -21,9 +21,11 @@ from bids_msresponse.cohort.protocols import (
     cluster,
     one_spelling,
     read_protocols,
+    scan_columns,
 )
+from bids_msresponse.cohort.schema import SCANS
 
-COLUMNS = (*VOLUME_COLUMNS, *LESION_COLUMNS)
+COLUMNS = tuple(dict.fromkeys([*VOLUME_COLUMNS, *LESION_COLUMNS]))
 ONE_WAY_Z = 1.5  # Of a sign test; three patients who all cross the same way exceed it.
 BINS_OF_0_1 = {"slice_mm": 1.08, "voxel_mm3": 1.2}
 """The ratios between the fixed sizes to which release 0.1.0 rounded geometry in its names."""
@@ -33,16 +35,16 @@ Spans = dict[int, tuple[float, float]]
 
 
 def volume_acquisition_names(table: pd.DataFrame) -> pd.Series:
-    """Each visit's acquisition, for volumes: its scanner, software, contrast agent and T1w.
+    """Each visit's acquisition, for volumes: its scanner, and the scans that they come from.
 
     As `acquisition_names`, of which it is a coarsening: visits that share a name there share one
-    here, and a change of the FLAIR or of `lesion_source` alone changes no name.
+    here, and a change of `lesion_source`, or of a scan that only gave lesions, changes no name.
     """
     return _names(table, *_by_volume_protocol(table))
 
 
 def acquisition_names(table: pd.DataFrame) -> pd.Series:
-    """Each visit's acquisition, for lesions and disconnection, which are made from both scans.
+    """Each visit's acquisition, for lesions and disconnection: all the scans that were used.
 
     Visits are alike if their texts agree and their numbers are near. Those that lack some values
     join the only acquisition that they could be, unless nothing ties them to it, or patients
@@ -61,7 +63,8 @@ def acquisition_names(table: pd.DataFrame) -> pd.Series:
     years = _years(table)
     if "lesion_ml" in table:  # A visit without a FLAIR has no lesions for a hidden change to move.
         years = np.where(table["lesion_ml"].notna(), years, np.nan)
-    return _names(table, *_refine(table, *_by_volume_protocol(table), LESION_COLUMNS, years))
+    besides = _describing(table, _used(table, "lesion") & ~_used(table, "volume"))
+    return _names(table, *_refine(besides, *_by_volume_protocol(table), LESION_COLUMNS, years))
 
 
 def known_acquisition_names(table: pd.DataFrame, known: list[str]) -> pd.Series:
@@ -82,7 +85,8 @@ def known_acquisition_names(table: pd.DataFrame, known: list[str]) -> pd.Series:
         With the index of `table`. A patient's visits that match nothing share a new name where
         they are alike.
     """
-    numbers, protocols = read_protocols(table, COLUMNS)
+    used = _used(table, "volume") | _used(table, "lesion")
+    numbers, protocols = read_protocols(_describing(table, used), COLUMNS)
     if any(not name.startswith(NAMING) for name in known):
         names = _matches_of_0_1(table, known)
     else:
@@ -103,6 +107,24 @@ def known_acquisition_names(table: pd.DataFrame, known: list[str]) -> pd.Series:
     return pd.Series(names, table.index, str)
 
 
+def _used(table: pd.DataFrame, measure: str) -> pd.DataFrame:
+    """(visit, scan): whether its `volume` or `lesion` measures come from each of `SCANS`.
+
+    Where a table does not say, volumes are from the T1w and lesions from the FLAIR.
+    """
+    stated = table.reindex(columns=[f"{measure}_contrasts"]).iloc[:, 0].astype(object)
+    stated = stated.where(stated.notna(), "t1w" if measure == "volume" else "flair").astype(str)
+    stated = stated.str.casefold().str.replace("unit1", "t1w")
+    return pd.DataFrame({scan: stated.str.contains(scan) for scan in SCANS}, dtype=bool)
+
+
+def _describing(table: pd.DataFrame, used: pd.DataFrame) -> pd.DataFrame:
+    """The table's columns on acquisitions, blank for the scans that are not `used`."""
+    table = table.filter(["participant_id", *COLUMNS])
+    own = {scan: table.columns.intersection(scan_columns(scan)) for scan in SCANS}
+    return table.assign(**{c: table[c].where(used[scan]) for scan in SCANS for c in own[scan]})
+
+
 def _names(table: pd.DataFrame, numbers: np.ndarray, protocols: list[Protocol]) -> pd.Series:
     return pd.Series(np.array([p.name for p in protocols], object)[numbers], table.index, str)
 
@@ -121,7 +143,8 @@ def _years(table: pd.DataFrame) -> np.ndarray:
 def _by_volume_protocol(table: pd.DataFrame) -> tuple[np.ndarray, list[Protocol]]:
     sites = _numbered(table, ["site"])
     nothing = [Protocol()] * (sites.max(initial=0) + 1)
-    return _refine(table, sites, nothing, VOLUME_COLUMNS, _years(table))
+    described = _describing(table, _used(table, "volume"))
+    return _refine(described, sites, nothing, VOLUME_COLUMNS, _years(table))
 
 
 def _refine(

@@ -176,19 +176,26 @@ def admit(
 
 
 def provenance(table: pd.DataFrame) -> dict[str, str]:
-    """How the measures were made, by column of `PROVENANCE`. A table that mixes ways is refused."""
-    found = {}
+    """How the measures were made, by column of `PROVENANCE`. A table that mixes ways is refused.
+
+    Sites may differ in `format_version`, and so in `networks`, since patients are compared only
+    within a site. The result then lists the values, as `1, 2`.
+    """
+    found, groups = {}, table.reindex(columns=["site", "format_version"]).astype(str).fillna("")
+    within = {"format_version": groups["site"], "networks": groups["format_version"]}
     for column in table.columns.intersection(PROVENANCE):
         stated = table[column].fillna("none")
-        examples = table.loc[~stated.duplicated(), VISIT_KEY].assign(value=stated)
-        if len(examples) > 1:
-            ways = "; ".join(
-                f"{e.value} for {e.participant_id} at {e.site}" for e in examples.itertuples()
+        ways = table[VISIT_KEY].assign(value=stated)
+        alike = within.get(column, np.zeros(len(ways)))
+        mixed = ways[stated.groupby(alike).transform("nunique") > 1].drop_duplicates("value")
+        if len(mixed):
+            examples = "; ".join(
+                f"{e.value} for {e.participant_id} at {e.site}" for e in mixed.itertuples()
             )
             raise InputError(
-                f"These visits are not comparable: {column} is {ways}. "
+                f"These visits are not comparable: {column} is {examples}. "
                 "Process all patients with the same settings and version."
             )
         if table[column].notna().any():
-            found[column] = str(stated.iloc[0])
+            found[column] = ", ".join(sorted(stated.astype(str).unique()))
     return found

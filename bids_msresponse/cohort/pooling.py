@@ -15,10 +15,17 @@ def _made_with(table: pd.DataFrame) -> dict[str, list[str]]:
     return {str(name): sorted(values.dropna().unique()) for name, values in stated.items()}
 
 
+def _are_alike(one: dict[str, list[str]], other: dict[str, list[str]]) -> bool:
+    """Format versions may differ, each with its networks. `provenance` checks each site's."""
+    versions = [made.get("format_version") for made in (one, other)]
+    free = {"format_version", "networks"} if all(versions) and versions[0] != versions[1] else set()
+    return all(one.get(name) == other.get(name) for name in PROVENANCE if name not in free)
+
+
 def _refuse_unlike(tables: dict[str, pd.DataFrame]) -> None:
     (first, reference), *others = tables.items()
     for name, table in others:
-        if _made_with(table) != _made_with(reference):
+        if not _are_alike(_made_with(table), _made_with(reference)):
             raise InputError(
                 f"{name} ({_made_with(table) or 'no settings stated'}) cannot be pooled with "
                 f"{first} ({_made_with(reference) or 'no settings stated'}). Process both with the "

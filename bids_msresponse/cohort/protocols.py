@@ -11,21 +11,24 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 
+from bids_msresponse.cohort.schema import SCANS
 from bids_msresponse.io.scans import PART_SEPARATOR, UNSTATED_PART
 
 
-def _settings(scan: str) -> tuple[str, ...]:
+def scan_columns(scan: str) -> tuple[str, ...]:
+    """Those that describe one of `schema.SCANS`."""
     names = ("sequence", "coil", "gradient_correction", "tr_ms", "te_ms", "ti_ms", "flip_degrees")
-    return tuple(f"{scan}_{name}" for name in names)
+    return tuple(f"{scan}_{name}" for name in (*names, "slice_mm", "voxel_mm3"))
 
 
+_OF_SCANS = tuple(column for scan in SCANS for column in scan_columns(scan))
 VOLUME_COLUMNS = (
     *("scanner", "manufacturer", "field_strength", "software", "contrast_agent"),
-    *(*_settings("t1w"), "t1w_slice_mm", "t1w_voxel_mm3"),
+    *(*_OF_SCANS, "volume_contrasts", "skull_stripped"),
 )
-"""What volumes depend on. Columns that say more of which scanner it was come first."""
-LESION_COLUMNS = (*_settings("flair"), "flair_slice_mm", "flair_voxel_mm3", "lesion_source")
-"""What lesions and disconnection depend on besides."""
+"""What volumes can depend on. Columns that say more of which scanner it was come first."""
+LESION_COLUMNS = (*_OF_SCANS, "lesion_contrasts", "lesion_source")
+"""What lesions and disconnection can depend on besides."""
 
 NAMING = "naming=2;"
 """Starts every name. Models from release 0.1.0 hold names without it."""

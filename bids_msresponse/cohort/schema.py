@@ -16,10 +16,10 @@ from bids_msresponse.io.tables import MISSING_WORDS
 PATIENT_KEY = ["site", "participant_id"]
 VISIT_KEY = [*PATIENT_KEY, "session_id"]
 PROVENANCE = ("format_version", "atlas", "disconnection", "networks", "volumes_from")
-"""Measures are comparable only where these agree."""
+"""Measures are comparable only where these agree. See `eligibility.provenance`."""
 FIRST_NETWORKS = "a6945959"
 """The digest of the weights of release 0.1.0, whose tables do not state it."""
-SCANS = {"t1w": "T1w", "flair": "FLAIR"}
+SCANS = {"t1w": "T1w", "flair": "FLAIR", "t2w": "T2w", "pdw": "PDw"}
 
 YEAR_DAYS = 365.25
 MAX_YEARS_FROM_TREATMENT = 40  # Clinical MRI is about this old.
@@ -346,6 +346,14 @@ GEOMETRY = tuple(
 )
 
 PROCESSING = (
+    Column("volume_contrasts", Type.TEXT, "The scans that volumes come from, as `T1w+FLAIR`"),
+    Column("lesion_contrasts", Type.TEXT, "The scans in which the network found the lesions"),
+    Column(
+        "skull_stripped",
+        Type.CATEGORY,
+        "Whether the scans that volumes come from lack the skull, and so keep the scanner's errors",
+        vocabulary={"yes": YES, "no": NO, "partly": ()},
+    ),
     Column("lesion_source", Type.TEXT, "Who drew the lesions: the network, or the user"),
     Column(
         "qc_status",
@@ -392,12 +400,29 @@ QUALITY = tuple(
         ("template_match", "Correlation of the scan's deep detail with the template's", (-1, 1)),
         ("flair_match", "Share of the FLAIR's variance that the aligned T1w explains", (-1, 1)),
         ("coverage", "Share of the brain inside the scan", (0, 1)),
-        ("contrast", "White matter less ventricle intensity, where typical brain is 1", (-50, 50)),
-        ("visit_match", "Share of variance shared with another of the patient's visits", (-1, 1)),
+        (
+            "contrast",
+            "How much darker fluid is than white matter (brighter, on T2w), where brain is 1",
+            (-50, 50),
+        ),
+        ("visit_match", "Local correlation with another of the patient's visits", (-1, 1)),
         (
             "change_mismatch",
             "Residual after registration to the other visits, over the contrast",
             (0, 50),
+        ),
+        ("repeated_slices", "Number of slices that repeat the one before", (0, 1000)),
+        ("slice_gap", "Largest jump between slices, against other visits, in slices", (-10, 10)),
+        ("ghosting", "Signal that motion threw into the air, where brain is 1", (0, 50)),
+        (
+            "scale_percent",
+            "Scanner's error of volume against the patient's mean, in per cent; removed",
+            (-100, 100),
+        ),
+        (
+            "distortion_mm",
+            "Scanner's distortion beyond that, as a root mean square in mm; removed",
+            (0, 100),
         ),
         ("atlas_overlap", "Soft Dice of the patient's tissue with the registered atlas", (0, 1)),
         ("brain_fraction", "Brain volume over intracranial volume", (0, 2)),

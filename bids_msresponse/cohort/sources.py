@@ -11,7 +11,7 @@ Table          Its own                                     Its own
 =============  ==========================================  ======================================
 """
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -26,7 +26,7 @@ from bids_msresponse.cohort.other_tools.joining import with_other_volumes
 from bids_msresponse.cohort.reading import Reading
 from bids_msresponse.errors import InputError
 from bids_msresponse.io import folders
-from bids_msresponse.io.names import anatomical_images, list_participants
+from bids_msresponse.io.names import NO_SCAN, anatomical_images, list_participants
 from bids_msresponse.io.store import Store
 
 NOT_PROCESSED = "not processed, or its processing broke down: run the participant level"
@@ -103,7 +103,7 @@ def _of_fingerprints(
     return Source(cohort, missing, folder=folder)
 
 
-def _unmeasured(dataset: Path, participant: str, measured: Collection[tuple]) -> list[tuple]:
+def _unmeasured(dataset: Path, participant: str, measured: dict[tuple, list[Path]]) -> list[tuple]:
     """A patient's visits that the dataset has and the fingerprints lack."""
     from bids_msresponse.io.dataset import skipped_visits  # A table needs no imaging libraries.
 
@@ -113,8 +113,11 @@ def _unmeasured(dataset: Path, participant: str, measured: Collection[tuple]) ->
     why |= {
         v.session: (v.reason, LeftOut.NO_MEASURES) for v in skipped_visits(dataset, participant)
     }
-    why = why or {None: ("it has no T1w or FLAIR scan", LeftOut.NO_MEASURES)}
-    return [(participant, s, *said) for s, said in why.items() if (participant, s) not in measured]
+    why = why or {None: (NO_SCAN, LeftOut.NO_MEASURES)}
+    # A visit may hold the scans of several sessions of one day.
+    own = [session for session in why if (participant, session) in measured]
+    used = {*own, *(path.parts[-3] for session in own for path in measured[participant, session])}
+    return [(participant, session, *said) for session, said in why.items() if session not in used]
 
 
 def from_dataset(dataset: Path, out: Path, how: Reading) -> Source:

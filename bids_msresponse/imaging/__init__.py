@@ -8,7 +8,7 @@ Spaces
 template
     ICBM 2009a symmetric, in which `template.GRID` lies.
 visit
-    The world of a visit's T1w file, or of its FLAIR if it has no T1w.
+    The world of the file of a visit's first scan, in the order of `contrasts.CONTRASTS`.
 patient
     The patient's head, affinely aligned to the template. Visits lie in it rigidly, and the mean
     anatomy is their average there.

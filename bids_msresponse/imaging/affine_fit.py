@@ -18,6 +18,7 @@ BRAIN_RADIUS_MM = 60.0  # Parameters are scaled so that one unit moves the surfa
 FINITE_DIFFERENCE_MM = 0.1  # Large enough to see past the kinks of trilinear interpolation.
 CONVERGED_MM = 0.02
 STEP_LENGTHS = (0.5, 1, 2, 4, 8, 16)
+POLISH_MM, POLISH_STEPS = 0.5, 10  # Differences this wide see a smooth cost.
 MIN_OVERLAP = 0.3  # With a smaller share of its points inside the scan, a match means little.
 
 Residuals = Callable[[np.ndarray], np.ndarray]
@@ -92,3 +93,28 @@ def gauss_newton(residuals: Residuals, start: np.ndarray, max_iterations: int) -
         if np.abs(p - previous).max() < CONVERGED_MM:
             break
     return Fit(p, float(current @ current))
+
+
+def polish(residuals: Residuals, start: np.ndarray) -> np.ndarray:
+    """The parameters near `start` at which the gradient of ``|r(p)|²`` vanishes, by Newton steps.
+
+    `gauss_newton` stops anywhere within some tenths of a millimetre of them, and the last digits
+    of a header decide where. This ends at one point. Derivatives are central differences, and the
+    Hessian is that at `start`, which is returned if the cost has no minimum there.
+    """
+    nudges = POLISH_MM * np.eye(len(start))
+
+    def cost(p: np.ndarray) -> float:
+        return float(np.square(residuals(p)).sum())
+
+    def gradient(p: np.ndarray) -> np.ndarray:
+        return np.array([cost(p + d) - cost(p - d) for d in nudges]) / (2 * POLISH_MM)
+
+    hessian = np.array([gradient(start + d / 2) - gradient(start - d / 2) for d in nudges])
+    hessian = (hessian + hessian.T) / (2 * POLISH_MM)
+    if np.linalg.eigvalsh(hessian).min() <= 0:
+        return start
+    p = start
+    for _ in range(POLISH_STEPS):
+        p = p - np.linalg.solve(hessian, gradient(p))
+    return p if cost(p) <= max(cost(start + d) for d in nudges) else start

@@ -6,7 +6,6 @@ Reuter, Schmansky, Rosas and Fischl (2012). Within-subject template estimation f
 longitudinal image analysis. NeuroImage 61, 1402-1418.
 """
 
-import zlib
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,8 +13,9 @@ import pandas as pd
 from nibabel.affines import apply_affine
 
 from bids_msresponse.imaging.affine_fit import Alignment, nearest_rigid
+from bids_msresponse.imaging.contrasts import CONTRASTS, FLAIR
 from bids_msresponse.imaging.nonrigid import Deformation, register, tissue_features
-from bids_msresponse.imaging.rigid import align_rigidly
+from bids_msresponse.imaging.rigid import align_rigidly, detail_match
 from bids_msresponse.imaging.template import GRID, TEMPLATE_CENTRE, Pretrained, Template, Tissue
 from bids_msresponse.imaging.tissue import brain_mask, tissue_probabilities
 from bids_msresponse.imaging.visit import Visit
@@ -38,13 +38,18 @@ class Anatomy:
 
 
 def _align_visit(anchor: Visit, visit: Visit, template: Template) -> Alignment:
-    """By scans of one contrast where they share one. Otherwise the match says little: it is NaN."""
+    """By the first contrast that they share, if any. The match is `detail_match`."""
     brain = template.brain.moved(anchor.template_to_visit)
     centre = apply_affine(anchor.template_to_visit, TEMPLATE_CENTRE)
     start = nearest_rigid(visit.template_to_visit @ np.linalg.inv(anchor.template_to_visit), centre)
-    alike = anchor.t1w if visit.t1w else anchor.flair
-    fit = align_rigidly(alike or anchor.anatomical, visit.anatomical, brain, [start])
-    return fit if alike else Alignment(fit.transform, np.nan)
+    shared = [contrast for contrast in visit.scans if contrast in anchor.scans]
+    fixed, moving = (v.scans[shared[0]] if shared else v.anatomical for v in (anchor, visit))
+    transform = align_rigidly(fixed, moving, brain, [start]).transform
+    match = detail_match(fixed, moving.moved(np.linalg.inv(transform)), brain)
+    # A FLAIR has little but the fluid's edges in common with other contrasts. The square root puts
+    # such a match on the scale of the rest, for one person and for two.
+    faint = not shared and FLAIR in (anchor.contrast, visit.contrast)
+    return Alignment(transform, np.sqrt(match) if faint else match)
 
 
 def align_visits(visits: list[Visit], template: Template) -> list[Alignment]:
@@ -60,7 +65,10 @@ def align_visits(visits: list[Visit], template: Template) -> list[Alignment]:
 
     def preference(visit: Visit) -> tuple:
         scan = visit.anatomical
-        return visit.t1w is None, round(scan.grid.spacing.max()), zlib.crc32(scan.data.tobytes())
+        # The head's position breaks a tie: unlike a checksum, it survives a change of file format.
+        place = visit.template_to_visit[:3, 3].round(1).tolist()
+        rank = list(CONTRASTS).index(visit.contrast)
+        return rank, -len(visit.scans), round(scan.grid.spacing.max()), place
 
     def aligned_to(anchor: Visit) -> list[Alignment]:
         fits = [unmatched if v is anchor else _align_visit(anchor, v, template) for v in visits]

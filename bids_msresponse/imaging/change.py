@@ -4,185 +4,205 @@ All visits are registered at once to their own running mean. No visit is a refer
 no part, so neither can bend a trajectory.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from scipy import linalg, ndimage, sparse
 
-from bids_msresponse.imaging.displacement_basis import CELL_MM, DisplacementBasis
-from bids_msresponse.imaging.harmonisation import interior, match_quantiles, match_resolution
+from bids_msresponse.imaging.channels import Channel, is_mixed
+from bids_msresponse.imaging.comparison import Comparison, SamplePoints
+from bids_msresponse.imaging.contrasts import CONTRASTS
+from bids_msresponse.imaging.cranium import distance_from_brain
+from bids_msresponse.imaging.displacement_basis import DisplacementBasis
+from bids_msresponse.imaging.harmonisation import interior, match_resolution
+from bids_msresponse.imaging.ruler import Distortion, rigid_motions
 from bids_msresponse.imaging.template import COARSE_GRID, GRID
-from bids_msresponse.imaging.volume import Volume, resample, sample, smooth
+from bids_msresponse.imaging.volume import Volume, resample, smooth
 
 WARP_GRID = GRID.respaced(4.0)  # Displacements are kept on it. Volumes do not come from it.
 EXTRA_BLUR_MM = 0.45  # Beyond the least sharp scan's, against noise.
-GAIN_MM = 7.0  # Differences in brightness that are smoother than this are the coil's, not change.
-CONTRAST_MM = 2.4  # The window in which brightness and contrast may differ between visits.
-WINDOW_RADIUS_SDS = 2.5
-OUTLIER_SDS = 4.0  # The size of residual that gets half weight.
 ITERATIONS, MOMENTUM = 12, 0.5
-# Masks are widened by about 2 mm: blurred by these deviations, and cut at a low share.
-BRAIN_MARGIN_SD_MM, LESION_MARGIN_SD_MM, MARGIN_SHARE = 1.0, 1.5, 0.05
-# Thick slices have fainter edges, which the same penalty would overrule, so it is divided by this
-# power of their thickness in mm. Empirical: see "Change" in the manual's benchmarks.
-THICKNESS_EXPONENT = 0.75
+# Lesions are widened by about 2 mm: blurred by this deviation, and cut at a low share.
+LESION_MARGIN_SD_MM, MARGIN_SHARE = 1.5, 0.05
+# Scans of unlike contrast are compared this many cells inside the mask, clear of bone and dura.
+MIXED_MARGIN_CELLS = 1
+INVERSION_SLOPE, DARKEST_INVERTED = 0.5, 0.05  # Takes a T2w's fluid to about a T1w's.
+# The weight of the penalty, over the images' mean squared gradient. So scaled, it takes the same
+# share of a change whatever the contrast and the slices. See "Change" in the manual's benchmarks.
+STIFFNESS = 150.0
+SPARSE_STRIDE = 50  # Every fiftieth point is plenty for averaging a cubic.
 
 
 @dataclass(frozen=True, eq=False)
 class Change:
     """How one visit differs from the patient's mean anatomy."""
 
-    displacement: Volume
-    """(x, y, z, 3) in mm, from the mean anatomy's points to this visit's."""
+    deformation: Volume
+    """(x, y, z, 3) in mm: the brain's own displacement from the mean anatomy."""
     volume_ratios: np.ndarray
     """(compartment,): each one's volume over the mean anatomy's; see `Parcellation`."""
-    mismatch: float
-    """The residuals' standard deviation, over that of the mean image."""
+    distortions: dict[str, Distortion] = field(default_factory=dict)
+    """What the scanner adds to `deformation`, for each contrast that was compared."""
+    mismatch: float = np.nan
+    """The residuals' standard deviation over that of the mean image, in the first contrast."""
+    scale_percent: float = np.nan
+    """How much larger the scanner made the brain's volume than in the mean, going by the skull."""
+    distortion_mm: float = np.nan
+    """The root mean square over the brain of the scanner's distortion that is not affine."""
+
+    def displacement(self, contrast: str | None = None) -> Volume:
+        """(x, y, z, 3) in mm, from the mean anatomy's points to those of one of the visit's scans.
+
+        A scan that was not compared takes the distortion of the first that was.
+        """
+        if not self.distortions:
+            return self.deformation
+        distortion = self.distortions.get(contrast or "", next(iter(self.distortions.values())))
+        added = distortion.at(self.deformation.grid.points()).T.reshape(self.deformation.data.shape)
+        return self.deformation.with_data(self.deformation.data + added)
 
 
 NO_CHANGE = Change(
-    Volume(np.zeros((*WARP_GRID.shape, 3), np.float32), WARP_GRID.affine), np.ones(1), np.nan
+    Volume(np.zeros((*WARP_GRID.shape, 3), np.float32), WARP_GRID.affine), np.ones(1)
 )
 
 
-class _SamplePoints:
-    """One point in each cell of `COARSE_GRID` that is `inside`, at which scans are compared."""
-
-    def __init__(self, inside: np.ndarray) -> None:
-        self.inside, centres = inside, COARSE_GRID.points(inside)
-        # Midway between voxels, trilinear interpolation would understate every displacement.
-        self.mm = centres + np.random.default_rng(0).uniform(-0.5, 0.5, centres.shape)
-
-    def as_images(self, values: np.ndarray) -> np.ndarray:
-        """(row, point) values as (row, x, y, z), with 0 elsewhere."""
-        images = np.zeros((len(values), *COARSE_GRID.shape), np.float32)
-        images[:, self.inside] = values
-        return images
-
-    def local_sums(self, values: np.ndarray, sigma_mm: float) -> np.ndarray:
-        """Gaussian-weighted sums of (row, point) `values` around each point."""
-        sums = ndimage.gaussian_filter(
-            self.as_images(values),
-            sigma_mm / CELL_MM,
-            mode="constant",
-            truncate=WINDOW_RADIUS_SDS,
-            axes=(1, 2, 3),
-        )
-        return sums[:, self.inside]
-
-    def local_residuals(self, y: np.ndarray, x: np.ndarray, used: np.ndarray) -> np.ndarray:
-        """Of a linear regression of `y` on `x` around each point. All three are (point,).
-
-        With the mean image as x, this removes local brightness and contrast, which move no edge.
-        """
-        sums = self.local_sums(np.array([used, x, x**2, y, y * x]) * used, CONTRAST_MM)
-        mean_x, mean_xx, mean_y, mean_xy = sums[1:] / (sums[0] + 1e-6)
-        slope = (mean_xy - mean_y * mean_x) / (mean_xx - mean_x * mean_x + 1e-3)
-        return used * (y - mean_y - slope * (x - mean_x))
+def _inverted(image: Volume) -> Volume:
+    """With bright fluid dark. The map is linear, so that it moves no edge."""
+    return image.with_data(np.maximum(1 + INVERSION_SLOPE * (1 - image.data), DARKEST_INVERTED))
 
 
-def _derivatives(image: Volume, points: np.ndarray, at_points: np.ndarray) -> np.ndarray:
-    """(2, axis, point): the first and second central differences, per mm; 0 at the slab's edge."""
-
-    def offset_by(mm: float) -> np.ndarray:
-        return np.array([sample(image, points + step, np.nan) for step in mm * np.eye(3)])
-
-    second = offset_by(1) + offset_by(-1) - 2 * at_points
-    return np.nan_to_num([offset_by(0.5) - offset_by(-0.5), second])
-
-
-class _Comparison:
-    """How each scan differs from their mean, apart from its gain, its contrast and its blur.
+class _Term:
+    """One channel's part of the sum of squares.
 
     Attributes
     ----------
-    seen : (visit, point)
-        Whether the visit has usable data there. `shared` marks the points that two or more see.
-    mean : (point,)
-        The mean image. `gradient` and `curvature`, (axis, point), are its first two derivatives.
-    gains : (visit, point)
-        The smooth factor that brings each scan to the mean's brightness.
-    blurs : (visit, axis)
-        Each scan's blur that no header shows, as from motion, which would otherwise read as loss.
-        To first order, a blur adds a multiple of the curvature.
+    weight
+        The inverse of its noise, before the brain is deformed.
+    energy
+        Its weighted mean squared gradient: how much it says of a displacement.
+    motions : (scan, 6)
+        Each scan's own rigid motion, by which the visit's scans are not quite aligned.
     """
 
-    def __init__(self, scans: list[Volume], brain: Volume, lesions: Volume) -> None:
-        self.images = match_resolution(scans, EXTRA_BLUR_MM)
-        inside = resample(smooth(brain, BRAIN_MARGIN_SD_MM), COARSE_GRID).data > MARGIN_SHARE
-        self.points = _SamplePoints(inside)
-        near_lesion = resample(smooth(lesions, LESION_MARGIN_SD_MM), COARSE_GRID).data[inside]
-        clear = near_lesion < MARGIN_SHARE
-        self.seen = np.array([interior(scan, COARSE_GRID)[inside] & clear for scan in scans])
-        self.shared = self.seen.sum(axis=0) > 1
-        at_rest = [sample(image, self.points.mm, np.nan) for image in self.images]
-        self.mean = self._mean(np.nan_to_num(at_rest))
-        derivatives = np.array(
-            [_derivatives(i, self.points.mm, v) for i, v in zip(self.images, at_rest, strict=True)]
+    def __init__(self, channel: Channel, points: SamplePoints, usable: np.ndarray) -> None:
+        self.channel, self.points = channel, points
+        self.visits = [scan.visit for scan in channel]
+        images = match_resolution([scan.image for scan in channel], EXTRA_BLUR_MM)
+        if is_mixed(channel):
+            inner = ndimage.binary_erosion(points.inside, iterations=MIXED_MARGIN_CELLS)
+            usable = usable & inner[points.inside]
+            bright = (CONTRASTS[scan.contrast].bright_fluid for scan in channel)
+            images = [_inverted(i) if b else i for i, b in zip(images, bright, strict=True)]
+        seen = [interior(s.image, COARSE_GRID, s.stripped)[points.inside] for s in channel]
+        self.distorted = [scan.distortion.at(points.mm) for scan in channel]
+        self.comparison = Comparison(images, points, np.array(seen) & usable, self.distorted)
+        self.gradient = self.comparison.gradient
+        self.residuals = self.comparison.residuals(self.distorted)
+        self.weight = 1 / self.comparison.noise(self.residuals)
+        squares = np.square(self.gradient).sum(axis=0)[self.comparison.shared]
+        self.energy = self.weight * float(squares.mean())
+        self.motions = np.zeros((len(channel), len(rigid_motions())), np.float32)
+
+    def forces(self, deformations: list[np.ndarray], rigid: np.ndarray) -> np.ndarray:
+        """(scan, point): ``w (I - M)``, for all visits' (3, point) deformations."""
+        moves = zip(self.visits, self.distorted, np.tensordot(self.motions, rigid, 1), strict=True)
+        self.residuals = self.comparison.residuals([deformations[v] + s + m for v, s, m in moves])
+        return self.residuals * self.comparison.robust_weights(self.residuals)
+
+    def rigid_steps(self, forces: np.ndarray, rigid: np.ndarray) -> np.ndarray:
+        """(scan, 6): the Gauss-Newton steps in the (6, 3, point) fields `rigid` alone."""
+        design = (rigid * self.gradient).sum(axis=1)
+        return np.linalg.lstsq(design @ design.T, design @ forces.T)[0].T
+
+    def distortion(self, row: int) -> Distortion:
+        motion = np.tensordot(self.motions[row], [m.coefficients for m in rigid_motions()], 1)
+        return Distortion(self.channel[row].distortion.coefficients + motion)
+
+    def mismatch(self, row: int) -> float:
+        spread = self.comparison.mean[self.comparison.shared].std()
+        return float(self.residuals[row, self.comparison.seen[row]].std() / spread)
+
+
+def _hessian(basis: DisplacementBasis, terms: tuple[_Term, ...]) -> np.ndarray:
+    """For a visit that has these terms, each weighted by its share of their energy."""
+    energy = sum(term.energy for term in terms)
+    products = [t.weight / energy * t.gradient[:, None] * t.gradient for t in terms]
+    tensor = terms[0].points.as_images(np.sum(products, axis=0).reshape(9, -1))
+    return basis.hessian(tensor.reshape(3, 3, *COARSE_GRID.shape)) + STIFFNESS * basis.penalty
+
+
+def _fit(basis: DisplacementBasis, terms: list[_Term], own: list[tuple[_Term, ...]]) -> np.ndarray:
+    """The (visit, parameter) θ, where `own` holds each visit's terms. It also moves the terms."""
+    points = terms[0].points
+    rigid = np.array([motion.at(points.mm) for motion in rigid_motions()])
+    factors = {mine: linalg.cho_factor(_hessian(basis, mine)) for mine in set(own)}
+    energies = np.array([sum(term.energy for term in mine) for mine in own])
+    parameters = previous = np.zeros((len(own), len(basis.penalty)))
+    for _ in range(ITERATIONS):
+        deformations = [basis.displacement(p)[:, points.inside] for p in parameters]
+        pulls = np.zeros((len(own), 3, len(points.mm)), np.float32)
+        common = np.zeros((len(own), len(rigid)))
+        for term in terms:
+            forces, shares = term.forces(deformations, rigid), 1 / energies[term.visits, None]
+            pulls[term.visits] += (term.weight * shares * forces)[:, None] * term.gradient
+            motions = term.rigid_steps(forces, rigid)
+            term.motions -= motions
+            common[term.visits] += term.energy * shares * motions
+        for term in terms:  # What a visit's scans have in common is left to its deformation.
+            term.motions += common[term.visits]
+        slopes = [basis.adjoint(points.as_images(pull)) for pull in pulls]
+        slopes += STIFFNESS * parameters @ basis.penalty
+        steps = np.array(
+            [linalg.cho_solve(factors[m], s) for m, s in zip(own, slopes, strict=True)]
         )
-        self.gradient, self.curvature = self._mean(np.moveaxis(derivatives, 0, -2)) * self.shared
-        self.blur_regressors = np.array(
-            [self.points.local_residuals(c, self.mean, self.shared) for c in self.curvature]
-        )
-        self.gains = np.ones(self.seen.shape, np.float32)
-        self.blurs = np.zeros((len(scans), 3), np.float32)
+        steps -= np.average(steps, axis=0, weights=energies)  # The mean stays amid the visits.
+        previous, parameters = parameters, parameters - steps + MOMENTUM * (parameters - previous)
+    return parameters
 
-    def _mean(self, values: np.ndarray) -> np.ndarray:
-        """Of (..., visit, point) `values`, over the visits that see each point."""
-        counts = np.maximum(self.seen.sum(axis=0, dtype=np.float32), 1)
-        return (values * self.seen).sum(axis=-2) / counts
 
-    def _harmonised(self, displacements: list[np.ndarray]) -> np.ndarray:
-        """(visit, point) intensities at the displaced points, under the gains and blurs so far."""
-        moved = (self.points.mm + displacement.T for displacement in displacements)
-        values = np.array([sample(i, p, np.nan) for i, p in zip(self.images, moved, strict=True)])
-        self.seen &= np.isfinite(values)
-        counts = self.seen.sum(axis=0)
-        values = np.nan_to_num(values) * self.gains - self.blurs @ self.curvature
-        return match_quantiles(values, counts == counts.max())
-
-    def residuals(self, displacements: list[np.ndarray]) -> np.ndarray:
-        """(visit, point), for each visit's (3, point) displacements in mm.
-
-        Each call also refines the mean, the gains and the blurs.
-        """
-        values = self._harmonised(displacements)
-        self.mean, residuals = self._mean(values), np.empty_like(values)
-        for visit, (row, used) in enumerate(zip(values, self.seen, strict=True)):
-            wanted, own = self.points.local_sums(np.array([self.mean, row]) * used, GAIN_MM) + 1e-3
-            self.gains[visit] *= wanted / own
-            residuals[visit] = self.points.local_residuals(row - self.mean, self.mean, used)
-        blurs = np.linalg.lstsq(self.blur_regressors.T, residuals.T)[0].T
-        self.blurs += blurs
-        return residuals - blurs @ self.blur_regressors * self.seen
-
-    def robust_weights(self, residuals: np.ndarray) -> np.ndarray:
-        """(point,) Cauchy weights, which discount gross differences such as enhancing vessels.
-
-        They are the same for every visit. What a displacement of 1 mm would explain is not gross.
-        """
-        squares = np.square(residuals).sum(axis=0)
-        noise = OUTLIER_SDS**2 * np.median(squares[self.shared]) + 1e-6
-        return 1 / (1 + squares / (noise + len(residuals) * np.square(self.gradient).sum(axis=0)))
+def _change(
+    visit: int, terms: tuple[_Term, ...], basis: DisplacementBasis, parameters: np.ndarray
+) -> Change:
+    rows = [(term, term.visits.index(visit)) for term in terms]
+    distortions: dict[str, Distortion] = {}
+    for term, row in rows:
+        distortions.setdefault(term.channel[row].contrast, term.distortion(row))
+    ruled = [
+        (t.channel[row].distortion, t.energy) for t, row in rows if not t.channel[row].stripped
+    ]
+    scale = distortion_mm = np.nan
+    if ruled:
+        coefficients, weights = zip(*((d.coefficients, energy) for d, energy in ruled), strict=True)
+        mean = Distortion(np.average(coefficients, axis=0, weights=weights))
+        points = terms[0].points.mm[::SPARSE_STRIDE]
+        scale, distortion_mm = 100 * (mean.volume_ratio(points) - 1), mean.nonlinear_mm(points)
+    warp = Volume(np.moveaxis(basis.displacement(parameters), 0, -1), COARSE_GRID.affine)
+    mismatch = terms[0].mismatch(rows[0][1])
+    ratios = basis.volume_ratios(parameters)
+    return Change(resample(warp, WARP_GRID), ratios, distortions, mismatch, scale, distortion_mm)
 
 
 def measure_change(
-    scans: list[Volume], brain: Volume, lesions: Volume, partial_volumes: sparse.csr_array
+    channels: list[Channel], brain: Volume, lesions: Volume, partial_volumes: sparse.csr_array
 ) -> list[Change]:
-    """Register a patient's T1w scans to their mean, and read each compartment's change of volume.
+    """Register all of a patient's visits to their mean, and read each compartment's change.
 
-    Visit v has the displacement ``uᵥ = B θᵥ``, with B a `DisplacementBasis`. The θ minimise
+    Visit v has the deformation ``uᵥ = B θᵥ``, with B a `DisplacementBasis`. The θ minimise
 
-        Σᵥ Σₚ w(p) [Iᵥ(p + uᵥ(p)) - M(p)]²  +  Σᵥ θᵥᵀ P θᵥ,      subject to  Σᵥ θᵥ = 0,
+        Σ_c Σᵥ Σₚ w_c(p) [I_cᵥ(p + uᵥ(p) + s_cᵥ(p)) - M_c(p)]² / σ_c²  +  λ Σᵥ eᵥ θᵥᵀ P θᵥ,
 
-    where Iᵥ is the scan after its resolution, gain, contrast and blur are matched, M is the mean of
-    the displaced scans, w are robust weights and P is the basis's penalty. Gauss-Newton steps with
-    momentum solve it. They take the gradient of M for every scan's, so one Hessian serves all.
+    subject to ``Σᵥ eᵥ θᵥ = 0``. In channel c, I is the scan after its resolution, gain, contrast
+    and blur are matched, M is the mean of the displaced scans, w are robust weights and σ² is the
+    noise. s is the scan's distortion, and a rigid motion of its own. eᵥ is the sum over the visit's
+    channels of the mean of ``|∇M|² / σ²``, λ is `STIFFNESS` and P is the basis's penalty.
+    Gauss-Newton steps with momentum solve it. They take the gradient of M for every scan's, so
+    visits with the same channels share a Hessian. Volumes come from u alone.
 
     Parameters
     ----------
-    scans
-        Standardised, and rigidly aligned in the patient's space.
+    channels
+        From `form_channels`, for two or more visits.
     brain
         A mask of what is compared.
     lesions
@@ -195,26 +215,13 @@ def measure_change(
     Ashburner and Ridgway (2013). Symmetric diffeomorphic modeling of longitudinal structural MRI.
     Front Neurosci 6, 197. That also fits all visits to their mean, but with large deformations.
     """
-    if len(scans) < 2:
-        return [NO_CHANGE] * len(scans)
-    basis, comparison = DisplacementBasis(partial_volumes), _Comparison(scans, brain, lesions)
-    points, gradient = comparison.points, comparison.gradient
-    thickest_mm = max(1, *(scan.grid.spacing.max() for scan in scans))
-    penalty = basis.penalty / thickest_mm**THICKNESS_EXPONENT
-    hessian = linalg.cho_factor(basis.hessian(points.as_images(gradient)) + penalty)
-    parameters = previous = np.zeros((len(scans), len(penalty)))
-    for _ in range(ITERATIONS):
-        displacements = [basis.displacement(p)[:, points.inside] for p in parameters]
-        residuals = comparison.residuals(displacements)
-        weighted = residuals * comparison.robust_weights(residuals)
-        data_gradients = [basis.adjoint(points.as_images(gradient * row)) for row in weighted]
-        steps = linalg.cho_solve(hessian, (data_gradients + parameters @ penalty).T).T
-        steps -= steps.mean(axis=0)  # The mean anatomy stays in the middle of the visits.
-        previous, parameters = parameters, parameters - steps + MOMENTUM * (parameters - previous)
-    contrast = comparison.mean[comparison.shared].std()
-    changes = []
-    for p, row, used in zip(parameters, residuals, comparison.seen, strict=True):
-        warp = Volume(np.moveaxis(basis.displacement(p), 0, -1), COARSE_GRID.affine)
-        mismatch = float(row[used].std() / contrast)
-        changes.append(Change(resample(warp, WARP_GRID), basis.volume_ratios(p), mismatch))
-    return changes
+    basis = DisplacementBasis(partial_volumes, distance_from_brain(brain))
+    # With a wider mask, the skull's edge would hold the brain's in place.
+    inside = resample(brain, COARSE_GRID).data >= 0.5
+    points = SamplePoints(COARSE_GRID, inside, GRID.spacing[0])
+    clear = resample(smooth(lesions, LESION_MARGIN_SD_MM), COARSE_GRID).data[inside] < MARGIN_SHARE
+    terms = [_Term(channel, points, clear) for channel in channels]
+    visits = range(1 + max(visit for term in terms for visit in term.visits))
+    own = [tuple(term for term in terms if visit in term.visits) for visit in visits]
+    parameters = _fit(basis, terms, own)
+    return [_change(visit, own[visit], basis, parameters[visit]) for visit in visits]

@@ -8,16 +8,18 @@ from functools import reduce
 import numpy as np
 from scipy import fft, linalg, sparse
 
-from bids_msresponse.imaging.template import COARSE_GRID, GRID
+from bids_msresponse.imaging.template import COARSE_GRID, GRID, TEMPLATE_CENTRE
+from bids_msresponse.imaging.volume import Volume, resample
 
 CELL_MM = float(COARSE_GRID.spacing[0])
 VOXELS_PER_CELL = 2**3
 SHORTEST_WAVELENGTH_MM = 44  # Gives some 2,000 smooth parameters: few enough for a dense Hessian.
+SURFACE_LAYER_MM = 2.0
 
 # A stiffer model repeats better and recovers less. These weights were chosen on one person's real
-# rescan, and recover 81 to 90% of a known loss ("Change" in the manual's benchmarks). Both
+# rescan and one synthetic head ("Change" in the manual's benchmarks). All of the
 # penalties are quadratic: shrinking small changes more than large ones would bend a trajectory.
-BENDING_WEIGHT, DILATION_WEIGHT = 20.0, 16.0
+BENDING_WEIGHT, DILATION_WEIGHT, SURROUNDING_WEIGHT = 20.0, 16.0, 1.0
 
 
 def _smooth_modes(size: int) -> np.ndarray:
@@ -59,6 +61,16 @@ def _on_coarse_grid(partial_volumes: sparse.csr_array) -> sparse.csr_array:
     return pooled
 
 
+def _surrounding_fluid(regions: sparse.csr_array, from_brain: Volume) -> sparse.csr_array:
+    """(compartment, cell): what no region fills, in the sulci and over the surface, by octant."""
+    free = np.clip(1 - regions.sum(axis=0), 0, 1)
+    distance = resample(from_brain, COARSE_GRID).data.ravel()
+    sulci, layer = (np.clip(0.5 + (mm - distance) / CELL_MM, 0, 1) for mm in (0, SURFACE_LAYER_MM))
+    octant = (COARSE_GRID.points() > TEMPLATE_CENTRE) @ [1, 2, 4]
+    shares = [free * part * (octant == k) for part in (sulci, layer - sulci) for k in range(8)]
+    return sparse.csr_array(np.array(shares, np.float32))
+
+
 def _inverse_divergence() -> np.ndarray:
     """The filter ``-i k / |k|²``, as (3, ...) on the real FFT's grid, with k in radians per mm.
 
@@ -83,12 +95,15 @@ class DisplacementBasis:
     ----------
     partial_volumes
         (compartment, voxel), as in `Parcellation`. Empty compartments get no parameter.
+    from_brain
+        The distance from the brain's surface. It adds compartments for the fluid around the brain,
+        which lets sulci widen, and the brain draw away from a skull that stays.
 
     Attributes
     ----------
     penalty : (parameter, parameter)
         The prior precision P: the bending energy of the smooth part, and for the dilations the
-        inverse of a covariance in which all tissue shares one term, and all fluid another.
+        inverse of a covariance in which all tissue shares one term, and all ventricles another.
 
     References
     ----------
@@ -96,11 +111,13 @@ class DisplacementBasis:
     Mapp 7, 254-266: a separable basis, and its Hessian. The dilations are this package's own.
     """
 
-    def __init__(self, partial_volumes: sparse.csr_array) -> None:
+    def __init__(self, partial_volumes: sparse.csr_array, from_brain: Volume) -> None:
         self.modes = [_smooth_modes(size) for size in COARSE_GRID.shape]
         # An atlas may number its few labels in thousands.
         self.present = partial_volumes.sum(axis=1) > 0
-        self.shares = _on_coarse_grid(partial_volumes[self.present])
+        regions = _on_coarse_grid(partial_volumes[self.present])
+        around = _surrounding_fluid(regions, from_brain)
+        self.shares = sparse.vstack([regions, around], "csr")
         self.inverse_divergence = _inverse_divergence()
         bending = BENDING_WEIGHT * _bending_energy(self.modes)
         self.smooth_count = 3 * len(bending)
@@ -108,7 +125,11 @@ class DisplacementBasis:
         fluid = np.repeat([False, True], len(self.present) // 2)[self.present]
         covariance = np.eye(len(fluid)) + (fluid[:, None] == fluid)
         self.penalty = linalg.block_diag(
-            bending, bending, bending, DILATION_WEIGHT * np.linalg.inv(covariance)
+            bending,
+            bending,
+            bending,
+            DILATION_WEIGHT * np.linalg.inv(covariance),
+            SURROUNDING_WEIGHT * np.eye(around.shape[0]),
         )
 
     def _with_divergence(self, divergence: np.ndarray) -> np.ndarray:
@@ -132,18 +153,18 @@ class DisplacementBasis:
         potential = fft.irfftn(spectrum.sum(axis=0))
         return np.append(_separable_product(field, self.modes), self.shares @ potential.ravel())
 
-    def hessian(self, gradient: np.ndarray) -> np.ndarray:
-        """``Bᵀ g gᵀ B``, summed over cells, for an image's (3, x, y, z) gradient g."""
+    def hessian(self, tensor: np.ndarray) -> np.ndarray:
+        """``Bᵀ G B``, summed over cells, for the (3, 3, x, y, z) sum G of images' ``g gᵀ``."""
         pairs = [(m[:, :, None] * m[:, None]).reshape(len(m), -1) for m in self.modes]
-        blocks = _separable_product(gradient[:, None] * gradient, pairs)
+        blocks = _separable_product(tensor, pairs)
         blocks = blocks.reshape(3, 3, *np.repeat([m.shape[1] for m in self.modes], 2))
         # Each axis came as a pair, of row and column: gather the rows' axes before the columns'.
         blocks = blocks.transpose(0, 2, 4, 6, 1, 3, 5, 7).reshape(self.smooth_count, -1)
         hessian = np.zeros(self.penalty.shape)
         hessian[: self.smooth_count, : self.smooth_count] = blocks
         for k, share in enumerate(self.shares, self.smooth_count):
-            response = (gradient * self._with_divergence(share.toarray())).sum(axis=0)
-            hessian[k] = hessian[:, k] = self.adjoint(gradient * response)
+            response = np.einsum("ab...,b...->a...", tensor, self._with_divergence(share.toarray()))
+            hessian[k] = hessian[:, k] = self.adjoint(response)
         return hessian
 
     def volume_ratios(self, parameters: np.ndarray) -> np.ndarray:
@@ -157,7 +178,6 @@ class DisplacementBasis:
         jacobian -= sum(np.gradient(dilation[a], CELL_MM, axis=a) for a in range(3))
         own, cells = parameters[self.smooth_count :], self.shares.sum(axis=1)
         ratios = np.ones(len(self.present))
-        ratios[self.present] = (
-            self.shares @ jacobian.ravel() / cells + own - own @ cells / jacobian.size
-        )
+        every = self.shares @ jacobian.ravel() / cells + own - own @ cells / jacobian.size
+        ratios[self.present] = every[: self.present.sum()]
         return ratios

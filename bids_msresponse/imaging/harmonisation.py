@@ -18,20 +18,18 @@ BEYOND_SLAB = np.float32(0.5)  # Between air and brain, so that the slab's edge 
 TABULATED_CYCLES = np.linspace(0, 0.95, 512)
 
 
-def _frequencies() -> tuple[np.ndarray, ...]:
-    """Cycles per mm along x, y and z of `GRID`'s real FFT, shaped to broadcast."""
-    x, y, z = GRID.shape
-    return np.ix_(
-        *(f.astype(np.float32) for f in (fft.fftfreq(x), fft.fftfreq(y), fft.rfftfreq(z)))
-    )
+def _frequencies(grid: Grid) -> tuple[np.ndarray, ...]:
+    """Cycles per mm along x, y and z of an upright grid's real FFT, shaped to broadcast."""
+    along = zip((fft.fftfreq, fft.fftfreq, fft.rfftfreq), grid.shape, grid.spacing, strict=True)
+    return np.ix_(*(frequencies(size, mm).astype(np.float32) for frequencies, size, mm in along))
 
 
 def _subdivisions(scan: Volume) -> np.ndarray:
     return np.maximum(np.round(scan.grid.spacing / UPSAMPLED_MM), 1)
 
 
-def _frequency_response(scan: Volume) -> np.ndarray:
-    """Of slice averaging and of the interpolation in `_interpolated`, on `GRID`'s real FFT grid.
+def _frequency_response(scan: Volume, grid: Grid) -> np.ndarray:
+    """Of slice averaging and of the interpolation in `_interpolated`, on a grid's real FFT.
 
     Along each voxel axis, at f cycles per voxel and with n subdivisions, it is the product of
     sinc(f) for the voxel's own width, ``3 sinc⁴(f) / (2 + cos 2πf)`` for the cubic spline if n > 1,
@@ -43,14 +41,14 @@ def _frequency_response(scan: Volume) -> np.ndarray:
         table = (np.sinc(f) * spline * np.sinc(f / parts) ** 2).astype(np.float32)
         position = sum(
             cycles * np.float32(mm / f[1])
-            for cycles, mm in zip(_frequencies(), axis_mm, strict=True)
+            for cycles, mm in zip(_frequencies(grid), axis_mm, strict=True)
         )
         response = response * table.take((np.abs(position) + 0.5).astype(np.int32), mode="clip")
     return response
 
 
-def _interpolated(scan: Volume) -> Volume:
-    """On `GRID`, NaN beyond the slab. Splines blur alike on and between thick slices."""
+def _interpolated(scan: Volume, grid: Grid) -> Volume:
+    """On `grid`, NaN beyond the slab. Splines blur alike on and between thick slices."""
     data = scan.data
     for axis, parts in enumerate(_subdivisions(scan).astype(int)):
         if parts > 1:
@@ -58,11 +56,11 @@ def _interpolated(scan: Volume) -> Volume:
             spline = ndimage.zoom(np.eye(size), (parts, 1), order=3, mode="reflect", grid_mode=True)
             data = np.moveaxis(np.moveaxis(data, axis, -1) @ spline.T.astype(np.float32), -1, axis)
     fine = scan.grid.respaced(scan.grid.spacing / _subdivisions(scan))
-    return resample(Volume(data, fine.affine), GRID, fill=np.nan)
+    return resample(Volume(data, fine.affine), grid, fill=np.nan)
 
 
-def match_resolution(scans: list[Volume], extra_blur_mm: float) -> list[Volume]:
-    """The scans on `GRID`, each as blurred as the worst in every direction; NaN beyond its slab.
+def match_resolution(scans: list[Volume], extra_blur_mm: float, grid: Grid = GRID) -> list[Volume]:
+    """The scans on `grid`, each as blurred as the worst in every direction; NaN beyond its slab.
 
     A scan with the frequency response Hᵥ is filtered by ``G min(Hᵤ) / Hᵥ``, over all scans u. A
     Gaussian alone would not do: it read a change of slice thickness as atrophy.
@@ -79,15 +77,17 @@ def match_resolution(scans: list[Volume], extra_blur_mm: float) -> list[Volume]:
     Unser (1999). Splines: a perfect fit for signal and image processing. IEEE Signal Process Mag
     16(6), 22-38: the frequency response of spline interpolation.
     """
-    common = reduce(np.minimum, map(_frequency_response, scans))
-    common = common * np.exp(-2 * (np.pi * extra_blur_mm) ** 2 * sum(f**2 for f in _frequencies()))
+    common = reduce(np.minimum, (_frequency_response(scan, grid) for scan in scans))
+    common = common * np.exp(
+        -2 * (np.pi * extra_blur_mm) ** 2 * sum(f**2 for f in _frequencies(grid))
+    )
     matched = []
     for scan in scans:
-        data = _interpolated(scan).data
+        data = _interpolated(scan, grid).data
         known = np.isfinite(data)
         spectrum = fft.rfftn(np.where(known, data, BEYOND_SLAB))
-        data = fft.irfftn(spectrum * common / _frequency_response(scan))
-        matched.append(Volume(np.where(known, data, np.float32(np.nan)), GRID.affine))
+        data = fft.irfftn(spectrum * common / _frequency_response(scan, grid))
+        matched.append(Volume(np.where(known, data, np.float32(np.nan)), grid.affine))
     return matched
 
 
@@ -134,12 +134,14 @@ def match_quantiles(values: np.ndarray, usable: np.ndarray) -> np.ndarray:
     return mapped
 
 
-def interior(scan: Volume, grid: Grid) -> np.ndarray:
+def interior(scan: Volume, grid: Grid, stripped: bool) -> np.ndarray:
     """The mask, on `grid`, of where the scan has data on all sides: not in its outer slices.
 
-    Nor near the edge of a stripped brain, which shows the mask that was used and not the anatomy.
+    Nor near the edge of a `stripped` brain, which shows the mask that was used and not the anatomy.
     """
-    steps = max(2, round(STRIPPED_MARGIN_MM / scan.grid.spacing.max()))
-    kept = ndimage.binary_fill_holes(scan.data > 0)
-    inner = np.pad(ndimage.binary_erosion(kept, None, steps, border_value=1)[1:-1, 1:-1, 1:-1], 1)
-    return resample(scan.with_data(inner), grid).data > 0.5
+    kept = np.ones(scan.grid.shape, bool)
+    if stripped:
+        steps = max(2, round(STRIPPED_MARGIN_MM / scan.grid.spacing.max()))
+        kept = ndimage.binary_fill_holes(scan.data > 0)
+        kept = ndimage.binary_erosion(kept, None, steps, border_value=1)
+    return resample(scan.with_data(np.pad(kept[1:-1, 1:-1, 1:-1], 1)), grid).data > 0.5

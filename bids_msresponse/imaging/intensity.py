@@ -3,6 +3,7 @@
 import numpy as np
 import SimpleITK as sitk
 from nibabel.affines import from_matvec
+from scipy import ndimage
 
 from bids_msresponse.errors import ScanError
 from bids_msresponse.imaging.volume import Volume, downsample, itk_array, resample, to_itk
@@ -13,6 +14,11 @@ ANISOTROPY = 1.5  # Voxels this much longer than wide are slices.
 CUT_SHARE = 0.35  # Of the largest slice. A head or a stripped brain ends in smaller ones.
 AIR_PERCENTILE = 20  # Of the image's faces: low, because the neck crosses one of them.
 DARKEST_PERCENTILE, DARKEST_STRIDE = 0.1, 7  # The minimum but for stray voxels, from a sample.
+# Air is loud if its noise is over this share of the brain's signal, and this many times the brain's
+# own noise. In magnitude images it is under 0.03 of the one, and less than the other.
+LOUD_AIR, LOUDER = 0.08, 2.0
+NOISE_WINDOW = 3, 5  # Slices, and pixels.
+NOISE_SHARE = 0.5  # Of the air's roughness, which when clipped at its median averages 0.75.
 MIN_BRAIN_ML = 100  # Under a tenth of an adult brain.
 
 MIN_SLICE_BRAIN_MM2 = 3000  # A slice with less brain has too little to tell its gain.
@@ -35,8 +41,41 @@ def _without_padding(scan: Volume) -> Volume:
     return Volume(np.ascontiguousarray(scan.data[tuple(kept)]), scan.affine @ corner)
 
 
+def _without_bright_noise(data: np.ndarray, axis: int) -> np.ndarray:
+    """With 0 wherever a ratio image, such as MP2RAGE's, has loud noise for want of signal.
+
+    The noise is read within slices along `axis`, by the mixed second difference of Immerkær (1996),
+    Fast noise variance estimation, Comput Vis Image Underst 64, 300-302. Edges hardly raise that.
+    """
+    in_plane = [a for a in range(3) if a != axis]
+    rough = data
+    for along in in_plane:
+        rough = ndimage.correlate1d(rough, np.array([1, -2, 1]) / np.sqrt(6), along)
+    rough = np.abs(rough)
+    rim, values = (
+        np.concatenate([np.take(image, [1, -2], along).ravel() for along in in_plane])
+        for image in (rough, data)
+    )
+    middle = tuple(slice(size // 3, -(size // 3) or None) for size in data.shape)
+    air, darkest = np.median(rim), np.percentile(data[::2, ::2, ::2], DARKEST_PERCENTILE)
+    if air <= max(
+        LOUD_AIR * (np.median(data[middle]) - darkest), LOUDER * np.median(rough[middle])
+    ):
+        return data
+    loud = (
+        ndimage.uniform_filter(
+            np.minimum(rough, air), np.where(np.arange(3) == axis, *NOISE_WINDOW)
+        )
+        > NOISE_SHARE * air
+    )
+    loud &= data <= np.percentile(
+        values, 100 - DARKEST_PERCENTILE
+    )  # Anything brighter is fat, whose edges are rough too.
+    return np.where(loud, np.float32(0), np.maximum(data - darkest, 0))
+
+
 def zero_background(scan: Volume) -> Volume:
-    """The scan with air at 0, whether it came as NaN, as a fill value or with an offset.
+    """The scan with air at 0, whether it came as NaN, a fill value, an offset or loud noise.
 
     Blank slices beyond a cut through the head are dropped, and very fine voxels are downsampled.
 
@@ -46,6 +85,7 @@ def zero_background(scan: Volume) -> Volume:
         If the scan has one value throughout.
     """
     data = np.nan_to_num(scan.data, nan=0.0, posinf=0.0, neginf=0.0)
+    data = _without_bright_noise(data, slice_axis(scan))
     faces = np.concatenate([np.take(data, [0, -1], axis).ravel() for axis in range(3)])
     background = np.median(faces)
     if np.mean(faces == background) > 0.5:  # It is one exact value, with no noise.

@@ -1,5 +1,7 @@
 """Lesions in one visit, by 2D networks run on the FLAIR's own slices.
 
+Without a FLAIR, a T2w or PDw takes its place throughout, with networks of its own.
+
 The constants that shape the input are those that `training.lesions` trained the networks with.
 
 References
@@ -14,9 +16,10 @@ import numpy as np
 from nibabel.affines import apply_affine, from_matvec
 from scipy import ndimage, special
 
+from bids_msresponse.imaging.contrasts import FLAIR, T1W
 from bids_msresponse.imaging.intensity import slice_axis
 from bids_msresponse.imaging.network import Network, logits, scaled_intensity
-from bids_msresponse.imaging.template import WHITE, Tissue
+from bids_msresponse.imaging.template import WHITE, Pretrained, Tissue
 from bids_msresponse.imaging.visit import Visit
 from bids_msresponse.imaging.volume import Grid, Volume, average_onto, resample
 
@@ -96,26 +99,30 @@ def _predict(slices: Volume, network: Network) -> Volume:
     return slices.with_data(special.expit(planes))
 
 
-def lesion_probability(visit: Visit, priors: Volume, networks: list[Network]) -> Volume:
-    """The mean over networks and views, on the grid of the visit's standardised FLAIR.
+def lesion_probability(
+    flair: Volume, t1w: Volume | None, priors: Volume, networks: list[Network]
+) -> Volume:
+    """The mean over networks and views, on the FLAIR's grid. The inputs are `network_slices`'s.
 
     Each network takes another view: a fold of cortex looks like a lesion from one side only.
-    `priors` is (x, y, z, tissue) in the template's space.
     """
-    flair, priors = visit.flair, priors.moved(visit.template_to_visit)
-    assert flair is not None
-    views = [network_slices(flair, visit.t1w, priors, axis) for axis in view_axes(flair)]
+    views = [network_slices(flair, t1w, priors, axis) for axis in view_axes(flair)]
     runs = zip(range(max(len(views), len(networks))), cycle(views), cycle(networks))
     predictions = [resample(_predict(view, network), flair.grid).data for _, view, network in runs]
     return flair.with_data(np.mean(predictions, axis=0))
 
 
-def find_lesions(visit: Visit, priors: Volume, networks: list[Network]) -> Volume:
-    """The lesion mask on the FLAIR's grid, by hysteresis thresholding of `lesion_probability`.
+def find_lesions(visit: Visit, pretrained: Pretrained) -> Volume:
+    """The lesion mask on the grid of the visit's scan of its `lesion_contrast`.
 
-    A connected component above `EDGE_PROBABILITY` is kept if it somewhere passes
-    `SEED_PROBABILITY`: many of the others are false.
+    It is a hysteresis threshold of `lesion_probability`: a connected component above
+    `EDGE_PROBABILITY` is kept if it somewhere passes `SEED_PROBABILITY`. Many others are false.
     """
-    probability = lesion_probability(visit, priors, networks)
+    priors = pretrained.priors.moved(visit.template_to_visit)
+    assert visit.lesion_contrast is not None
+    scan, t1w = visit.scans[visit.lesion_contrast], visit.scans.get(T1W)
+    on_flair = visit.lesion_contrast == FLAIR
+    networks = pretrained.lesion_networks if on_flair else pretrained.t2w_lesion_networks
+    probability = lesion_probability(scan, t1w, priors, networks)
     seeds, likely = probability.data > SEED_PROBABILITY, probability.data > EDGE_PROBABILITY
     return probability.with_data(ndimage.binary_propagation(seeds, TOUCHING, likely))

@@ -1,10 +1,11 @@
 """Lesion masks that agree between a patient's visits wherever the images do.
 
-A visit borrows another's mask only where their FLAIRs look the same. Time plays no part in that, so
+A visit borrows another's mask only where their scans look the same. Time plays no part in that, so
 real growth is not smoothed away.
 """
 
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 from scipy import ndimage
@@ -27,14 +28,17 @@ MAX_EARLIER_SHARE, MIN_APPEARED_SHARE = 0.3, 0.4
 
 @dataclass(frozen=True, eq=False)
 class LesionScan:
-    """A visit's standardised FLAIR and its lesion mask, rigidly in the patient's space."""
+    """A visit's lesion mask and the scans that show lesions, rigidly in the patient's space."""
 
-    flair: Volume | None
+    images: dict[str, Volume]
+    """Standardised, by contrast, the best first."""
     mask: Volume
     displacement: Volume
     """From the mean anatomy's points to this visit's, in mm."""
     from_user: bool
     """Whether the mask is the user's, which must stay as it is."""
+    whole: bool = True
+    """Whether it covers the brain. Otherwise nothing is new in it, or since it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +47,8 @@ class ReconciledLesions:
 
     mask: Volume
     new: Volume | None
-    """What is new or enlarged since the visit before; None at the first."""
+    """What is new or enlarged since the visit `earlier`; None if the two cannot be compared."""
+    earlier: int | None = None
 
 
 def remove_small_lesions(mask: Volume, smallest_ml: float) -> tuple[Volume, int]:
@@ -67,17 +72,22 @@ def _at(scan: LesionScan, image: Volume, points: np.ndarray) -> np.ndarray:
     return sample(image, points + sample(scan.displacement, points), np.nan)
 
 
-def _brightness(scans: list[LesionScan], points: np.ndarray, brain: Volume) -> np.ndarray:
-    """(visit, point) FLAIR intensity on one scale; NaN where a visit has none."""
+def _shared_contrast(one: LesionScan, other: LesionScan) -> str | None:
+    return next((contrast for contrast in one.images if contrast in other.images), None)
+
+
+def _brightness(
+    scans: list[LesionScan], contrast: str, points: np.ndarray, brain: Volume
+) -> np.ndarray:
+    """(visit, point) intensity in that contrast, on one scale; NaN where a visit has none."""
     everywhere = np.vstack([points, GRID.points(brain.data)[::BRAIN_STRIDE]])
-    flairs = {k: scan.flair for k, scan in enumerate(scans) if scan.flair}
+    rows = [k for k, scan in enumerate(scans) if contrast in scan.images]
     values = np.full((len(scans), len(everywhere)), np.nan, np.float32)
-    if flairs:
-        rows, images = list(flairs), match_resolution(list(flairs.values()), EXTRA_BLUR_MM)
-        for k, image in zip(rows, images, strict=True):
-            values[k] = _at(scans[k], image, everywhere)
-        usable = np.isfinite(values[rows]).all(axis=0) & (np.arange(len(everywhere)) >= len(points))
-        values[rows] = match_quantiles(values[rows], usable)
+    images = match_resolution([scans[k].images[contrast] for k in rows], EXTRA_BLUR_MM)
+    for k, image in zip(rows, images, strict=True):
+        values[k] = _at(scans[k], image, everywhere)
+    usable = np.isfinite(values[rows]).all(axis=0) & (np.arange(len(everywhere)) >= len(points))
+    values[rows] = match_quantiles(values[rows], usable)
     return values[:, : len(points)]
 
 
@@ -89,10 +99,9 @@ def _onto_mask_grid(scan: LesionScan, where: np.ndarray, values: np.ndarray) -> 
     return average_onto(Volume(field, GRID.affine), scan.mask.grid, inverse).data
 
 
-def _consensus(visit: int, shares: np.ndarray, brightness: np.ndarray) -> np.ndarray:
+def _consensus(visit: int, shares: np.ndarray, brightening: np.ndarray) -> np.ndarray:
     """(point,): the mean of the (visit, point) lesion shares, weighted by likeness to `visit`."""
-    difference = (brightness - brightness[visit]) / SAME_BRIGHTNESS
-    weights = np.nan_to_num(np.exp(-(difference**SIMILARITY_POWER)))
+    weights = np.nan_to_num(np.exp(-((brightening / SAME_BRIGHTNESS) ** SIMILARITY_POWER)))
     weights[visit] = 1
     return (weights * shares).sum(axis=0) / weights.sum(axis=0)
 
@@ -111,13 +120,15 @@ def _corrected_mask(scan: LesionScan, where: np.ndarray, correction: np.ndarray)
 def reconcile(scans: list[LesionScan], brain: Volume) -> list[ReconciledLesions]:
     """Each visit's mask after comparison with the others, and what is new in it.
 
-    At each point that is lesion at any visit, with m a visit's mask and F its harmonised FLAIR,
+    At each point that is lesion at any visit, with m a visit's mask and F its harmonised scan in
+    the best contrast that two visits share,
 
         m'ᵥ = Σᵤ wᵤᵥ mᵤ / Σᵤ wᵤᵥ,      wᵤᵥ = exp(-((Fᵤ - Fᵥ) / SAME_BRIGHTNESS)⁴).
 
     The visit's mask becomes the voxels with the highest m', as many as make its volume Σ m'. A part
     of it is new if the visit before covered it, had no lesion there and was darker there. Between
-    two of the user's masks, or without a FLAIR, brightness is not asked for.
+    two of the user's masks, brightness is not asked for. Between other visits that share no
+    contrast, what is new is unknown.
 
     Parameters
     ----------
@@ -134,18 +145,31 @@ def reconcile(scans: list[LesionScan], brain: Volume) -> list[ReconciledLesions]
     points = GRID.points(where)
     shares = np.array([_at(scan, scan.mask, points) for scan in scans])
     covered, shares = np.isfinite(shares), np.nan_to_num(shares)
-    brightness = _brightness(scans, points, brain)
+    brightness = cache(lambda contrast: _brightness(scans, contrast, points, brain))
 
-    results = []
+    def brightening(k: int, other: int) -> np.ndarray:
+        """(point,): from the other visit to visit k; NaN if they share no contrast."""
+        if k == other or not (contrast := _shared_contrast(scans[k], scans[other])):
+            return np.full(len(points), np.nan, np.float32)
+        return brightness(contrast)[k] - brightness(contrast)[other]
+
+    def new_since(earlier: int, k: int, mask: Volume) -> Volume | None:
+        appeared = covered[earlier] & (shares[earlier] < MAX_EARLIER_SHARE)
+        if not (scans[k].from_user and scans[earlier].from_user):
+            if not _shared_contrast(scans[k], scans[earlier]):
+                return None
+            appeared &= brightening(k, earlier) >= SAME_BRIGHTNESS
+        fresh = mask.data & (_onto_mask_grid(scans[k], where, appeared) > MIN_APPEARED_SHARE)
+        return remove_small_lesions(mask.with_data(fresh), MIN_NEW_ML)[0]
+
+    results: list[ReconciledLesions] = []
+    earlier: int | None = None
     for k, scan in enumerate(scans):
-        mask, new = scan.mask, None
+        mask = scan.mask
         if not scan.from_user:
-            mask = _corrected_mask(scan, where, _consensus(k, shares, brightness) - shares[k])
-        if k > 0:
-            appeared = covered[k - 1] & (shares[k - 1] < MAX_EARLIER_SHARE)
-            if not (scan.from_user and scans[k - 1].from_user):
-                appeared &= ~(brightness[k] - brightness[k - 1] < SAME_BRIGHTNESS)  # True if NaN.
-            fresh = mask.data & (_onto_mask_grid(scan, where, appeared) > MIN_APPEARED_SHARE)
-            new, _ = remove_small_lesions(mask.with_data(fresh), MIN_NEW_ML)
-        results.append(ReconciledLesions(mask, new))
+            differences = np.array([brightening(k, other) for other in range(len(scans))])
+            mask = _corrected_mask(scan, where, _consensus(k, shares, differences) - shares[k])
+        new = new_since(earlier, k, mask) if scan.whole and earlier is not None else None
+        results.append(ReconciledLesions(mask, new, earlier if new else None))
+        earlier = k if scan.whole else earlier
     return results

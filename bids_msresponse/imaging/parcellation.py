@@ -15,6 +15,7 @@ from bids_msresponse.imaging.volume import Grid, Volume, resample
 MIN_PROBABILITY = 0.02  # Smaller ones are dropped, which keeps the partial volumes sparse.
 REACH_MM = 6  # How far a user's label spreads to find its tissue in the patient.
 MIN_TISSUE_SHARE = 0.4  # Under a half, so that a lobe stands for both its cortex and white matter.
+MIN_BRAIN_COVERAGE = 0.9  # The missing part is taken to change as the rest does.
 VOTE_SPACING_MM = 3  # `resample_labels` takes two more votes for each such length of a voxel.
 
 
@@ -70,6 +71,15 @@ class Parcellation:
     def sizes_within(self, mask: np.ndarray) -> np.ndarray:
         """Like `sizes`, counting only the share of each flat voxel that `mask` gives."""
         return (self.partial_volumes @ mask).reshape(2, -1)
+
+    def brain_is_within(self, slab: np.ndarray) -> bool:
+        """Whether a slab, from `slab_of`, covers enough of the brain to speak for all of it."""
+        return bool(np.average(slab, weights=self.brain) > MIN_BRAIN_COVERAGE)
+
+
+def slab_of(scan: Volume) -> np.ndarray:
+    """(flat voxel of `GRID`,): 1 within the field of view of a scan in the patient's space."""
+    return resample(scan.with_data(np.ones(scan.grid.shape, np.float32)), GRID).data.ravel()
 
 
 def expand_labels(labels: np.ndarray, reach: float = np.inf) -> np.ndarray:

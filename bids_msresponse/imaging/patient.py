@@ -1,6 +1,7 @@
 """A patient's visits, fitted together. Visits are kept by name, in the order of time."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -11,11 +12,15 @@ from bids_msresponse.imaging.anatomy import (
     fit_anatomy,
     patient_space,
 )
+from bids_msresponse.imaging.artefacts import slice_gap
 from bids_msresponse.imaging.change import NO_CHANGE, Change, measure_change
+from bids_msresponse.imaging.channels import PlacedScan, form_channels, with_distortions
+from bids_msresponse.imaging.contrasts import CONTRASTS, FLAIR, PDW, T1W, T2W
+from bids_msresponse.imaging.cranium import Cranium, distance_from_brain, find_cranium, shows_skull
 from bids_msresponse.imaging.intensity import THICK_MM
 from bids_msresponse.imaging.longitudinal_lesions import LesionScan, reconcile
 from bids_msresponse.imaging.nonrigid import compose
-from bids_msresponse.imaging.parcellation import Atlas, Parcellation, parcellate
+from bids_msresponse.imaging.parcellation import Atlas, Parcellation, parcellate, slab_of
 from bids_msresponse.imaging.quality import Quality
 from bids_msresponse.imaging.template import (
     GRID,
@@ -24,10 +29,13 @@ from bids_msresponse.imaging.template import (
     Template,
     white_matter_prior,
 )
+from bids_msresponse.imaging.translation import tissue_levels, with_dark_fluid
 from bids_msresponse.imaging.visit import Visit
 from bids_msresponse.imaging.volume import Volume, resample
 
 MIN_LESION_SHARE = 0.3  # Under a half, so that a lesion's rim is also kept out of the change.
+SLICE_REFERENCES = 2  # A slice is missing only if that many other visits, or all, have it.
+BEST_FOR_SKULL = (T2W, T1W, PDW, FLAIR)  # By how well each tells fluid from bone.
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +58,24 @@ class FittedVisit:
     change: Change = NO_CHANGE
     lesions: Volume | None = None
     new_lesions: Volume | None = None
+    new_since: str | None = None
+    """The name of the visit that `new_lesions` are new since."""
+    shows_all_lesions: bool = True
+    """False if the scan that `lesions` come from misses part of the brain."""
+    stripped: dict[str, bool] = field(default_factory=dict)
+    """For each contrast that its volumes come from, whether that scan lacks the skull."""
+
+    def scan(self, contrast: str) -> Volume:
+        """One of the visit's scans, in the patient's space."""
+        return self.in_patient_space(self.visit.scans[contrast])
+
+    def displacement(self) -> Volume:
+        """The warp from the mean anatomy's points to those of the visit's first scan."""
+        return self.change.displacement(self.visit.contrast)
+
+    def lesion_displacement(self) -> Volume:
+        """The same to the scan that shows its lesions."""
+        return self.change.displacement(self.visit.lesion_contrast)
 
     def in_patient_space(self, volume: Volume) -> Volume:
         """An image of the visit's space, placed in the patient's. Nothing is resampled."""
@@ -57,11 +83,11 @@ class FittedVisit:
 
     def from_template(self, anatomy: Anatomy) -> Volume:
         """The warp from template points to this visit's, in the patient's space."""
-        return compose(anatomy.to_template.backward, self.change.displacement)
+        return compose(anatomy.to_template.backward, self.displacement())
 
     def to_mean_anatomy(self) -> Volume:
         """The inverse of the visit's displacement u, to second order: ``-u(p - u(p))``."""
-        u = self.change.displacement
+        u = self.displacement()
         return u.with_data(-resample(u, u.grid, u.with_data(-u.data)).data)
 
 
@@ -72,6 +98,13 @@ class Patient:
     anatomy: Anatomy
     parcellation: Parcellation
     visits: dict[str, FittedVisit]
+    cranium: Cranium | None = None
+    """None if no scan shows the skull."""
+
+    @property
+    def intracranial_ml(self) -> float:
+        """In the patient's space. The template's stands in where no scan shows the skull."""
+        return self.cranium.volume_ml if self.cranium else TEMPLATE_ICV_ML
 
 
 def place_visits(examined: dict[str, ExaminedVisit], template: Template) -> dict[str, FittedVisit]:
@@ -89,6 +122,25 @@ def place_visits(examined: dict[str, ExaminedVisit], template: Template) -> dict
     return placed
 
 
+def _largest_slice_gap(fitted: FittedVisit, others: list[FittedVisit], brain: Volume) -> float:
+    """Over the visit's scans, each against the thinnest of that contrast in other visits."""
+    gaps = []
+    for contrast in fitted.visit.scans:
+        references = [other.scan(contrast) for other in others if contrast in other.visit.scans]
+        references.sort(key=lambda scan: round(scan.grid.spacing.max(), 1))
+        own = [slice_gap(fitted.scan(contrast), r, brain) for r in references[:SLICE_REFERENCES]]
+        gaps.append(np.fmin.reduce(own, initial=np.nan))
+    return float(np.fmax.reduce(gaps))
+
+
+def _with_slice_gaps(placed: dict[str, FittedVisit], brain: Volume) -> dict[str, FittedVisit]:
+    checked = {}
+    for name, fitted in placed.items():
+        gap = _largest_slice_gap(fitted, [v for v in placed.values() if v is not fitted], brain)
+        checked[name] = replace(fitted, quality=replace(fitted.quality, slice_gap=gap))
+    return checked
+
+
 def place_sound_visits(
     examined: dict[str, ExaminedVisit], template: Template
 ) -> tuple[dict[str, FittedVisit], dict[str, Quality]]:
@@ -100,46 +152,77 @@ def place_sound_visits(
     qualities = {name: alone.quality for name, alone in examined.items()}
     while sound := {name: examined[name] for name in examined if not qualities[name].faults()}:
         placed = place_visits(sound, template)
+        if not any(fitted.quality.faults() for fitted in placed.values()):
+            placed = _with_slice_gaps(placed, template.brain)
         qualities |= {name: fitted.quality for name, fitted in placed.items()}
         if not any(fitted.quality.faults() for fitted in placed.values()):
             return placed, qualities
     return {}, qualities
 
 
-def _scans_to_segment(visits: list[FittedVisit], white_prior: Volume) -> list[tuple[Volume, float]]:
-    """Each weighted by 1 over its slice thickness. FLAIR helps a T1w that is alone and thick."""
-    scans = [(fitted, fitted.visit.t1w) for fitted in visits if fitted.visit.t1w]
-    if len(scans) < 2 and all(scan.grid.spacing.max() > THICK_MM for _, scan in scans):
-        scans += [(fitted, fitted.visit.flair) for fitted in visits if fitted.visit.flair]
-    return [
-        (
-            fill_lesions(fitted.in_patient_space(scan), fitted.lesions, white_prior),
-            1 / scan.grid.spacing.max(),
-        )
-        for fitted, scan in scans
-    ]
+def _scans_to_segment(visits: list[FittedVisit], priors: Volume) -> list[tuple[Volume, float]]:
+    """The T1ws, each weighted by 1 over its slice thickness.
+
+    FLAIRs help a T1w that is alone and thick. With no T1w, each visit gives its first scan.
+    """
+    chosen = [(fitted, T1W) for fitted in visits if T1W in fitted.visit.scans]
+    if not chosen:
+        chosen = [(fitted, fitted.visit.contrast) for fitted in visits]
+    elif len(chosen) == 1 and chosen[0][0].visit.anatomical.grid.spacing.max() > THICK_MM:
+        chosen += [(fitted, FLAIR) for fitted in visits if FLAIR in fitted.visit.scans]
+    scans = []
+    for fitted, contrast in chosen:
+        filled = fill_lesions(fitted.scan(contrast), fitted.lesions, white_matter_prior(priors))
+        weight = 1 / fitted.visit.scans[contrast].grid.spacing.max()
+        scans.append((with_dark_fluid(filled, contrast, priors), weight))
+    return scans
+
+
+def _cranium(scans: list[PlacedScan], from_brain: Volume, priors: Volume) -> Cranium | None:
+    """From the whole heads of the best contrast in which the skull is found."""
+    for contrast in BEST_FOR_SKULL:
+        if heads := [s.image for s in scans if s.contrast == contrast and not s.stripped]:
+            fluid = np.median([tissue_levels(head, contrast, priors).fluid for head in heads])
+            if cranium := find_cranium(heads, float(fluid), from_brain):
+                return cranium
+    return None
+
+
+def ever_lesion(visits: Iterable[FittedVisit]) -> Volume:
+    """The mask, on `GRID`, of where any of the visits has a lesion."""
+    ever = np.zeros(GRID.shape, bool)
+    for fitted in visits:
+        if fitted.lesions:
+            ever |= resample(fitted.lesions, GRID).data > MIN_LESION_SHARE
+    return Volume(ever, GRID.affine)
 
 
 def _with_change(
-    visits: dict[str, FittedVisit], brain: Volume, parcellation: Parcellation
+    visits: dict[str, FittedVisit],
+    scans: list[PlacedScan],
+    cranium: Cranium | None,
+    brain: Volume,
+    parcellation: Parcellation,
 ) -> dict[str, FittedVisit]:
-    """The visits, each with its `change` if it has a T1w."""
-    ever_lesion = np.zeros(GRID.shape, bool)
-    for fitted in visits.values():
-        if fitted.lesions:
-            ever_lesion |= resample(fitted.lesions, GRID).data > MIN_LESION_SHARE
-    t1w = {name: v.in_patient_space(v.visit.t1w) for name, v in visits.items() if v.visit.t1w}
-    changes = measure_change(
-        list(t1w.values()), brain, Volume(ever_lesion, GRID.affine), parcellation.partial_volumes
-    )
-    return visits | {
-        name: replace(visits[name], change=change)
-        for name, change in zip(t1w, changes, strict=True)
+    """The visits, each with its `change` and with the scans that it was measured from."""
+    changes, used = [NO_CHANGE], scans[:1]
+    if len(visits) > 1:
+        channels = [with_distortions(channel, cranium) for channel in form_channels(scans)]
+        lesions = ever_lesion(visits.values())
+        changes = measure_change(channels, brain, lesions, parcellation.partial_volumes)
+        used = [scan for scan in scans if scan.contrast in changes[scan.visit].distortions]
+    return {
+        name: replace(
+            fitted,
+            change=changes[k],
+            stripped={scan.contrast: scan.stripped for scan in used if scan.visit == k},
+        )
+        for k, (name, fitted) in enumerate(visits.items())
     }
 
 
 def _with_reconciled_lesions(
-    visits: dict[str, FittedVisit], brain: Volume, user_masks: set[str]
+    visits: dict[str, FittedVisit], brain: Volume, parcellation: Parcellation, user_masks: set[str]
 ) -> dict[str, FittedVisit]:
     """The visits, with the networks' masks kept within the brain and made to agree."""
     scans = {}
@@ -147,18 +230,31 @@ def _with_reconciled_lesions(
         if mask := fitted.lesions:
             if name not in user_masks:
                 mask = mask.with_data(mask.data & (resample(brain, mask.grid).data > 0.5))
-            flair = fitted.visit.flair and fitted.in_patient_space(fitted.visit.flair)
-            scans[name] = LesionScan(flair, mask, fitted.change.displacement, name in user_masks)
+            images = {c: fitted.scan(c) for c in fitted.visit.scans if CONTRASTS[c].shows_lesions}
+            whole = parcellation.brain_is_within(slab_of(mask))
+            warp = fitted.lesion_displacement()
+            scans[name] = LesionScan(images, mask, warp, name in user_masks, whole)
+    names = list(scans)
     return visits | {
-        name: replace(visits[name], lesions=lesions.mask, new_lesions=lesions.new)
-        for name, lesions in zip(scans, reconcile(list(scans.values()), brain), strict=True)
+        name: replace(
+            visits[name],
+            lesions=lesions.mask,
+            new_lesions=lesions.new,
+            new_since=None if lesions.earlier is None else names[lesions.earlier],
+            shows_all_lesions=scans[name].whole,
+        )
+        for name, lesions in zip(names, reconcile(list(scans.values()), brain), strict=True)
     }
 
 
 def fit_patient(
-    placed: dict[str, FittedVisit], user_masks: set[str], atlas: Atlas, pretrained: Pretrained
+    placed: dict[str, FittedVisit],
+    user_masks: set[str],
+    atlas: Atlas,
+    pretrained: Pretrained,
+    ordered: bool = True,
 ) -> Patient:
-    """Fit the mean anatomy and its regions, then each visit's change, then the lesions.
+    """Fit the mean anatomy and its regions, then the skull, each visit's change, then the lesions.
 
     Lesions come last because they are compared at points that the change has brought together.
 
@@ -168,19 +264,32 @@ def fit_patient(
         From `place_visits`, in the order of time, which matters only for which lesions are new.
     user_masks
         The names of the visits whose lesion masks are the user's.
+    ordered
+        False if that order is a guess. No lesion is then called new.
     """
-    scans = _scans_to_segment(list(placed.values()), white_matter_prior(pretrained.priors))
-    anatomy = fit_anatomy(scans, pretrained)
-    del scans  # Copies of every scan, which the memory of the next steps would add to.
+    anatomy = fit_anatomy(_scans_to_segment(list(placed.values()), pretrained.priors), pretrained)
     parcellation = parcellate(anatomy.probabilities, anatomy.to_template.forward, atlas)
-    visits = _with_change(placed, anatomy.brain, parcellation)
-    visits = _with_reconciled_lesions(visits, anatomy.brain, user_masks)
+    from_brain = distance_from_brain(anatomy.brain)
+    scans = [
+        PlacedScan(k, contrast, image, not shows_skull(image, from_brain))
+        for k, fitted in enumerate(placed.values())
+        for contrast in fitted.visit.scans
+        for image in [fitted.scan(contrast)]
+    ]
+    if not (cranium := _cranium(scans, from_brain, pretrained.priors)):
+        scans = [replace(scan, stripped=True) for scan in scans]
+    visits = _with_change(placed, scans, cranium, anatomy.brain, parcellation)
+    visits = _with_reconciled_lesions(visits, anatomy.brain, parcellation, user_masks)
+    patient = Patient(anatomy, parcellation, visits, cranium)
     for name, fitted in visits.items():
         quality = replace(
             fitted.quality,
             change_mismatch=fitted.change.mismatch,
+            scale_percent=fitted.change.scale_percent,
+            distortion_mm=fitted.change.distortion_mm,
             atlas_overlap=anatomy.atlas_overlap,
-            brain_fraction=parcellation.brain.sum() * GRID.voxel_ml / TEMPLATE_ICV_ML,
+            brain_fraction=parcellation.brain.sum() * GRID.voxel_ml / patient.intracranial_ml,
         )
-        visits[name] = replace(fitted, quality=quality)
-    return Patient(anatomy, parcellation, visits)
+        known = fitted if ordered else replace(fitted, new_lesions=None, new_since=None)
+        visits[name] = replace(known, quality=quality)
+    return replace(patient, visits=visits)

@@ -1,17 +1,19 @@
 """Measured figures of a visit's quality, and the limits past which it fails."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import NamedTuple
 
 import numpy as np
 
-from bids_msresponse.imaging.template import COARSE_GRID, Pretrained, Tissue
+from bids_msresponse.imaging.artefacts import ghosting, repeated_slices
+from bids_msresponse.imaging.contrasts import CONTRASTS, FLAIR, PDW, is_spare
+from bids_msresponse.imaging.template import Pretrained, Tissue
 from bids_msresponse.imaging.template_alignment import template_match
+from bids_msresponse.imaging.translation import tissue_levels
 from bids_msresponse.imaging.visit import Visit
 from bids_msresponse.imaging.volume import resample
 
-LIKELY_TISSUE = 0.6  # The prior probability above which a voxel stands for its tissue.
-FLUID_PERCENTILE = 20  # Low, because small ventricles fill only part of where the prior has them.
+MIN_SPARE_COVERAGE = 0.8  # A shorter slab beside a whole scan was aimed at something else.
 
 
 class Limit(NamedTuple):
@@ -22,14 +24,17 @@ class Limit(NamedTuple):
     meaning: str
 
 
-# Each limit lies between what sound public scans gave and what broken copies of them gave. For
-# `visit_match`, two people's stripped brains gave 0.55, and sound pairs 0.70 or more.
+# Each limit lies between what sound public scans gave and what broken copies of them gave: see
+# "Quality control" in the manual's benchmarks.
 LIMITS = {
     "template_match": Limit(0.27, np.inf, "it is not a brain, or its header misstates the axes"),
     "flair_match": Limit(0.22, np.inf, "the FLAIR does not align with the T1w"),
     "coverage": Limit(0.5, np.inf, "most of the brain is outside the scan"),
-    "contrast": Limit(0.1, np.inf, "fluid is not darker than white matter"),
-    "visit_match": Limit(0.6, np.inf, "it does not match the patient's other visits"),
+    "contrast": Limit(0.1, np.inf, "fluid does not look as the scan's name says"),
+    "repeated_slices": Limit(-np.inf, 0, "a slice is stored twice, so convert the scans again"),
+    "ghosting": Limit(-np.inf, 0.04, "the head moved too much"),
+    "visit_match": Limit(0.45, np.inf, "it does not match the patient's other visits"),
+    "slice_gap": Limit(-np.inf, 0.6, "a slice is missing, so convert the scans again"),
     "atlas_overlap": Limit(0.5, np.inf, "the tissue found does not fit the atlas"),
     "brain_fraction": Limit(0.5, 1.0, "the brain's volume is implausible for the head"),
 }
@@ -43,7 +48,12 @@ class Quality:
     flair_match: float = np.nan
     coverage: float = np.nan
     contrast: float = np.nan
+    repeated_slices: float = np.nan
+    ghosting: float = np.nan
     visit_match: float = np.nan
+    slice_gap: float = np.nan
+    scale_percent: float = np.nan
+    distortion_mm: float = np.nan
     change_mismatch: float = np.nan
     atlas_overlap: float = np.nan
     brain_fraction: float = np.nan
@@ -67,22 +77,47 @@ class Quality:
         return {f"qc_{field.name}": getattr(self, field.name) for field in fields(self)}
 
 
-def scan_quality(visit: Visit, pretrained: Pretrained) -> Quality:
-    """The figures that need no other visit, from the T1w, or from the FLAIR if it is alone."""
-    template = pretrained.template.t1w if visit.t1w else pretrained.template.flair
-    scan, priors = visit.anatomical, pretrained.priors.data
-    aligned = resample(scan, COARSE_GRID.moved(visit.template_to_visit), fill=np.nan).data
-    covered = np.isfinite(aligned)
-    white, fluid = (
-        aligned[covered & (priors[..., tissue] > LIKELY_TISSUE)]
-        for tissue in (Tissue.WHITE_MATTER, Tissue.VENTRICLE)
-    )
-    contrast = 0.0
-    if len(fluid) and len(white):
-        contrast = float(np.median(white) - np.percentile(fluid, FLUID_PERCENTILE))
+def _of_scan(visit: Visit, contrast: str, pretrained: Pretrained) -> Quality:
+    """The figures that each of a visit's scans has."""
+    scan, priors = visit.scans[contrast], pretrained.priors.moved(visit.template_to_visit)
+    covered = np.isfinite(resample(scan, priors.grid, fill=np.nan).data)
+    levels = tissue_levels(scan, contrast, priors)
+    darker = float(np.nan_to_num(levels.white - levels.fluid))
+    fit = visit.alignments.get(contrast)
     return Quality(
-        template_match=template_match(scan, template, visit.template_to_visit),
-        flair_match=visit.flair_match,
-        coverage=float(covered[priors[..., Tissue.OUTSIDE] < 0.5].mean()),
-        contrast=contrast,
+        flair_match=fit.match if fit else np.nan,
+        coverage=float(covered[priors.data[..., Tissue.OUTSIDE] < 0.5].mean()),
+        # On a PDw, fluid may be either.
+        contrast=np.nan
+        if contrast == PDW
+        else -darker
+        if CONTRASTS[contrast].bright_fluid
+        else darker,
+        repeated_slices=repeated_slices(
+            scan, pretrained.template.brain.moved(visit.template_to_visit)
+        ),
+        ghosting=ghosting(scan.moved(np.linalg.inv(visit.template_to_visit))),
+    )
+
+
+def screen_visit(visit: Visit, pretrained: Pretrained) -> tuple[Visit, Quality]:
+    """The visit without its unfit spare scans, and the figures that need no other visit.
+
+    Those of artefacts are the worst of any scan that is kept, and the rest are the first scan's.
+    """
+    kept = {}
+    for contrast in visit.scans:
+        own = _of_scan(visit, contrast, pretrained)
+        unfit = own.faults() or own.coverage < MIN_SPARE_COVERAGE
+        if unfit and is_spare(contrast, visit.contrast):
+            visit = visit.without(contrast)
+        else:
+            kept[contrast] = own
+    template = pretrained.template.like(visit.contrast)
+    return visit, replace(
+        kept[visit.contrast],
+        template_match=template_match(visit.anatomical, template, visit.template_to_visit),
+        flair_match=kept.get(FLAIR, Quality()).flair_match,
+        repeated_slices=max(own.repeated_slices for own in kept.values()),
+        ghosting=float(np.fmax.reduce([own.ghosting for own in kept.values()])),
     )

@@ -2,6 +2,7 @@
 
 import numpy as np
 from nibabel.affines import apply_affine
+from scipy import ndimage
 
 from bids_msresponse.imaging.affine_fit import (
     BRAIN_RADIUS_MM,
@@ -10,13 +11,17 @@ from bids_msresponse.imaging.affine_fit import (
     Alignment,
     affine_from,
     gauss_newton,
+    polish,
 )
-from bids_msresponse.imaging.volume import Volume, downsample, resample, sample
+from bids_msresponse.imaging.volume import Volume, downsample, resample, sample, smooth
 
 PYRAMID_MM = (5.0, 3.0, 1.5)  # Voxel sizes, from coarse to fine.
 MAX_POINTS = 25_000  # Bounds the time that a level takes.
 MAX_ITERATIONS = 15
 INTENSITY_KNOTS, KNOT_PERCENTILES = 8, (0.5, 99.5)  # Of the map from one contrast to the other.
+DETAIL_MM, DETAIL_WINDOW_MM = 2.0, 6.0  # The voxels and the window of `detail_match`.
+COARSEST_DETAIL_MM = 2.5  # What a blur this wide leaves is alike in all brains.
+DETAIL_DEPTH_MM = 6  # Below the brain's surface, whose outline any two brains share.
 
 
 def _regression_residuals(values: np.ndarray, design: np.ndarray) -> np.ndarray:
@@ -37,9 +42,11 @@ def _regression_residuals(values: np.ndarray, design: np.ndarray) -> np.ndarray:
 def _sample_points(fixed: Volume, inside: Volume) -> np.ndarray:
     """(n, 3) points in the mask, between voxel centres so that no scan sticks to its grid."""
     rng = np.random.default_rng(0)
-    points = fixed.grid.points(resample(inside, fixed.grid).data > 0.5)
-    points = rng.permutation(points)[:MAX_POINTS]
-    return points + rng.uniform(-0.5, 0.5, points.shape) @ fixed.affine[:3, :3].T
+    # Each voxel has its own draws, so that one more voxel in the mask changes no other point.
+    order, mask = rng.random(fixed.grid.shape), resample(inside, fixed.grid).data > 0.5
+    jitter = rng.random((*fixed.grid.shape, 3), np.float32) - 0.5
+    mask &= order * mask.sum() < MAX_POINTS
+    return fixed.grid.points(mask) + jitter[mask] @ fixed.affine[:3, :3].T
 
 
 def _design(fixed: Volume, points: np.ndarray) -> np.ndarray:
@@ -53,7 +60,9 @@ def _design(fixed: Volume, points: np.ndarray) -> np.ndarray:
     return np.hstack([hats, gain * values[:, None]])
 
 
-def _refine(moving: Volume, points: np.ndarray, design: np.ndarray, start: np.ndarray) -> Alignment:
+def _refine(
+    moving: Volume, points: np.ndarray, design: np.ndarray, start: np.ndarray, last: bool
+) -> Alignment:
     centre = points.mean(axis=0)
 
     def residuals(parameters: np.ndarray) -> np.ndarray:
@@ -61,7 +70,8 @@ def _refine(moving: Volume, points: np.ndarray, design: np.ndarray, start: np.nd
         return _regression_residuals(sample(moving, moved, np.nan), design)
 
     fit = gauss_newton(residuals, np.zeros(RIGID_PARAMETERS), MAX_ITERATIONS)
-    return Alignment(start @ affine_from(fit.parameters, centre), 1 - fit.cost)
+    parameters = polish(residuals, fit.parameters) if last else fit.parameters
+    return Alignment(start @ affine_from(parameters, centre), 1 - fit.cost)
 
 
 def align_rigidly(
@@ -89,8 +99,34 @@ def align_rigidly(
         target, source = downsample(fixed, spacing_mm), downsample(moving, spacing_mm)
         points = _sample_points(target, inside)
         design = _design(target, points)
-        fits = [_refine(source, points, design, start) for start in candidates]
+        last = spacing_mm == PYRAMID_MM[-1]
+        fits = [_refine(source, points, design, start, last) for start in candidates]
         best = max(fits, key=lambda fit: fit.match)
         # The coarsest scale has little contrast and can mislead, so the starts get a second try.
         candidates = [best.transform, *starts] if spacing_mm == PYRAMID_MM[0] else [best.transform]
     return best
+
+
+def detail_match(fixed: Volume, moving: Volume, brain: Volume) -> float:
+    """How alike two aligned scans' folds and ventricles are, from 0 to 1, whatever their contrasts.
+
+    It is the median, over the mask `brain`, of the absolute correlation of their fine detail within
+    a Gaussian window. Neither a coil's gain nor an artefact in part of the head lowers it much.
+    """
+    grid = brain.grid.respaced(DETAIL_MM)
+    x, y = (resample(downsample(s, DETAIL_MM), grid, fill=np.nan).data for s in (fixed, moving))
+    depth_mm = ndimage.distance_transform_edt(resample(brain, grid).data > 0.5, DETAIL_MM)
+    used = np.isfinite(x + y) & (depth_mm > DETAIL_DEPTH_MM)
+    if not used.any():
+        return 0.0
+    seen = np.isfinite(x + y)
+    sums = smooth(
+        Volume(np.nan_to_num(np.stack([seen, x * seen, y * seen], axis=-1)), grid.affine),
+        COARSEST_DETAIL_MM,
+    ).data
+    x, y = (
+        np.where(used, own - sums[..., k] / (sums[..., 0] + 1e-9), 0) for k, own in ((1, x), (2, y))
+    )
+    products = Volume(np.stack([x * x, y * y, x * y], axis=-1), grid.affine)
+    xx, yy, xy = smooth(products, DETAIL_WINDOW_MM).data[used].T
+    return float(np.median(np.abs(xy) / np.sqrt(xx * yy + 1e-20)))

@@ -6,12 +6,15 @@ from enum import IntEnum
 import numpy as np
 from nibabel.affines import from_matvec
 
+from bids_msresponse.imaging.contrasts import CONTRASTS, T1W
 from bids_msresponse.imaging.network import Network
 from bids_msresponse.imaging.volume import Grid, Volume
 
 # The template's brain with a margin, symmetric about the midline; the networks halve it thrice.
 GRID = Grid((160, 208, 176), from_matvec(np.eye(3), np.array([-79.5, -120.5, -81.5])))
 COARSE_GRID = GRID.respaced(2.0)
+HEAD_GRID = Grid((96, 120, 100), from_matvec(2 * np.eye(3), np.array([-95.0, -136, -89])))
+"""`COARSE_GRID`, widened to hold the skull."""
 TEMPLATE_CENTRE = np.array([0.0, -20.0, 10.0])  # About the middle of its brain, in mm.
 # The template has no skull. This makes a young adult's brain fill about 85% of the head.
 TEMPLATE_ICV_ML = 2200.0
@@ -51,21 +54,25 @@ WHITE = [
 
 @dataclass(frozen=True, eq=False)
 class Template:
-    """The stripped average brain at 2 mm, in both contrasts."""
+    """The stripped average brain at 2 mm."""
 
     t1w: Volume
-    flair: Volume
+
+    def like(self, contrast: str) -> Volume:
+        """In one of `CONTRASTS`, made from the T1w's levels of air, fluid, cortex and white."""
+        if contrast == T1W:
+            return self.t1w
+        own, wanted = ((0, *CONTRASTS[name].levels) for name in (T1W, contrast))
+        return self.t1w.with_data(np.interp(self.t1w.data, own, wanted).astype(np.float32))
 
     @property
     def brain(self) -> Volume:
         """The mask of the brain with its fluid."""
         return self.t1w.with_data(self.t1w.data > BRAIN_LEVEL)
 
-    def tissue_only(self, contrast: Volume) -> Volume:
-        """`t1w` or `flair`, with 0 for fluid and air."""
-        return contrast.with_data(
-            np.where(self.t1w.data > TISSUE_LEVEL, contrast.data, np.float32(0))
-        )
+    def tissue_only(self, contrast: str) -> Volume:
+        """`like`, with 0 for fluid and air."""
+        return self.t1w.with_data(self.like(contrast).data * (self.t1w.data > TISSUE_LEVEL))
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,6 +86,8 @@ class Pretrained:
     """The mean `tissue_features` of the atlas's brains, which a patient's are registered to."""
     tissue_network: Network
     lesion_networks: list[Network]
+    t2w_lesion_networks: list[Network]
+    """They also serve PDw."""
     threads: int
     """How many the networks and the registration may use."""
 

@@ -12,6 +12,7 @@ from bids_msresponse.imaging.affine_fit import (
     Residuals,
     affine_from,
     gauss_newton,
+    polish,
 )
 from bids_msresponse.imaging.template import BRAIN_LEVEL, TEMPLATE_CENTRE
 from bids_msresponse.imaging.volume import Volume, downsample, resample, sample, smooth
@@ -159,7 +160,10 @@ def align_to_template(scan: Volume, template: Volume) -> np.ndarray:
         for fit in sorted(fits, key=lambda fit: fit.cost)[:FINE_STARTS]:
             candidates.append(gauss_newton(objective(fine), fit.parameters, FINE_ITERATIONS))
     best = min(candidates, key=lambda fit: fit.cost).parameters
+    fine.keep_covered(centring @ affine_from(best))
+    best = gauss_newton(objective(fine), best, FINAL_ITERATIONS).parameters
     for _ in range(2):  # Which points the slab covers depends on the fit.
+        fine = _LocalCorrelation(scan, template, FINE_MM)
         fine.keep_covered(centring @ affine_from(best))
-        best = gauss_newton(objective(fine), best, FINAL_ITERATIONS).parameters
+        best = polish(objective(fine), best)
     return centring @ affine_from(best)

@@ -1,55 +1,76 @@
 """What can be done with one visit alone: align its scans and standardise their intensities."""
 
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 
 import numpy as np
+from nibabel.affines import apply_affine
 
+from bids_msresponse.errors import ScanError
 from bids_msresponse.imaging.affine_fit import Alignment, nearest_rigid
+from bids_msresponse.imaging.contrasts import CONTRASTS, is_spare
 from bids_msresponse.imaging.intensity import standardise, zero_background
 from bids_msresponse.imaging.rigid import align_rigidly
 from bids_msresponse.imaging.template import TEMPLATE_CENTRE, Template
 from bids_msresponse.imaging.template_alignment import align_to_template
 from bids_msresponse.imaging.volume import Volume
 
-POOR_FLAIR_MATCH = 0.3  # Aligned real pairs explain 0.4 to 0.8 of each other's variance.
+POOR_MATCH = 0.3  # Aligned real pairs explain 0.4 to 0.8 of each other's variance.
 
 
 @dataclass(frozen=True, eq=False)
 class Visit:
-    """Standardised scans in the visit's space: the T1w's world, or the FLAIR's if it is alone."""
+    """Standardised scans in the visit's space, which is the world of the first one's file."""
 
-    t1w: Volume | None
-    flair: Volume | None
+    scans: dict[str, Volume]
+    """By contrast, in the order of `CONTRASTS`."""
     template_to_visit: np.ndarray
     """(4, 4), affine."""
-    visit_to_flair: np.ndarray
-    """(4, 4), rigid: from the visit's space to the world of the FLAIR file."""
-    flair_match: float
-    """The share of the FLAIR's variance that the T1w explains; NaN without both."""
+    alignments: dict[str, Alignment] = field(default_factory=dict)
+    """For each scan after the first: the rigid transform from the visit's space to the world of its
+    file, and the share of its variance that the first explains."""
+
+    @property
+    def contrast(self) -> str:
+        """That of the first scan."""
+        return next(iter(self.scans))
 
     @property
     def anatomical(self) -> Volume:
-        """The T1w, or the FLAIR if there is none."""
-        scan = self.t1w or self.flair
-        assert scan is not None
-        return scan
+        """The first scan: the T1w, if there is one."""
+        return self.scans[self.contrast]
+
+    @property
+    def lesion_contrast(self) -> str | None:
+        """The best contrast for lesions that the visit has."""
+        return next((name for name in self.scans if CONTRASTS[name].shows_lesions), None)
+
+    def to_file(self, contrast: str | None) -> np.ndarray:
+        """The (4, 4) rigid transform from the visit's space to the world of that scan's file."""
+        return self.alignments[contrast].transform if contrast in self.alignments else np.eye(4)
+
+    def without(self, contrast: str) -> "Visit":
+        """The visit less one of its scans, which must not be the first."""
+        scans = {name: scan for name, scan in self.scans.items() if name != contrast}
+        alignments = {name: fit for name, fit in self.alignments.items() if name != contrast}
+        return Visit(scans, self.template_to_visit, alignments)
 
 
-def _align_flair(
-    t1w: Volume, flair: Volume, template: Template, template_to_t1w: np.ndarray
+def _align_scan(
+    first: Volume, scan: Volume, contrast: str, template: Template, template_to_first: np.ndarray
 ) -> Alignment:
-    brain = template.brain.moved(template_to_t1w)
-    fit = align_rigidly(t1w, flair, brain, [np.eye(4)])
-    if fit.match > POOR_FLAIR_MATCH:
+    brain = template.brain.moved(template_to_first)
+    fit = align_rigidly(first, scan, brain, [np.eye(4)])
+    if fit.match > POOR_MATCH:
         return fit
     # The headers do not share a frame: start from where the template finds each brain.
-    start = align_to_template(flair, template.flair) @ np.linalg.inv(template_to_t1w)
-    centre = (template_to_t1w @ [*TEMPLATE_CENTRE, 1])[:3]
-    return align_rigidly(t1w, flair, brain, [fit.transform, nearest_rigid(start, centre)])
+    start = align_to_template(scan, template.like(contrast)) @ np.linalg.inv(template_to_first)
+    centre = apply_affine(template_to_first, TEMPLATE_CENTRE)
+    return align_rigidly(first, scan, brain, [fit.transform, nearest_rigid(start, centre)])
 
 
-def prepare_visit(t1w: Volume | None, flair: Volume | None, template: Template) -> Visit:
-    """Align a visit's raw scans, of which one may be missing, and standardise their intensities.
+def prepare_visit(raw: dict[str, Volume], template: Template) -> Visit:
+    """Align a visit's raw scans, given by contrast, and standardise their intensities.
 
     Alignment comes first, because the template then says where the brain is, and the bias field
     and the intensity scale are estimated there. The scans keep their own grids.
@@ -57,20 +78,17 @@ def prepare_visit(t1w: Volume | None, flair: Volume | None, template: Template) 
     Raises
     ------
     ScanError
-        If a scan is blank, or shows no brain.
+        If a scan is blank, or shows no brain. One that `is_spare` is left out instead.
     """
-    flair = flair and zero_background(flair)
-    visit_to_flair, match = np.eye(4), np.nan
-    if t1w:
-        t1w = zero_background(t1w)
-        to_visit = align_to_template(t1w, template.t1w)
-        t1w = standardise(t1w, template.tissue_only(template.t1w).moved(to_visit))
-        if flair:
-            visit_to_flair, match = _align_flair(t1w, flair, template, to_visit)
-    else:
-        assert flair is not None
-        to_visit = align_to_template(flair, template.flair)
-    if flair:
-        flair = flair.moved(np.linalg.inv(visit_to_flair))
-        flair = standardise(flair, template.tissue_only(template.flair).moved(to_visit))
-    return Visit(t1w, flair, to_visit, visit_to_flair, match)
+    first, *others = (contrast for contrast in CONTRASTS if contrast in raw)
+    scan = zero_background(raw[first])
+    to_visit = align_to_template(scan, template.like(first))
+    scans, alignments = {first: standardise(scan, template.tissue_only(first).moved(to_visit))}, {}
+    for contrast in others:
+        with suppress(*([ScanError] if is_spare(contrast, first) else [])):
+            scan = zero_background(raw[contrast])
+            fit = _align_scan(scans[first], scan, contrast, template, to_visit)
+            scan = scan.moved(np.linalg.inv(fit.transform))
+            scans[contrast] = standardise(scan, template.tissue_only(contrast).moved(to_visit))
+            alignments[contrast] = fit
+    return Visit(scans, to_visit, alignments)

@@ -17,6 +17,7 @@ from bids_msresponse.imaging.interpolation import interpolate_grid, interpolate_
 RAS_TO_LPS = np.diag([-1.0, -1.0, 1.0, 1.0])
 ANTI_ALIAS_SD = 0.45  # In voxels: a Gaussian whose full width at half maximum is about one voxel.
 SUBVOXEL_MM = 1.5  # The step at which `average_onto` samples a thick voxel.
+TIE_BREAK = 1e-3  # Added before rounding, so that the last digits of a header decide no size.
 GAUSSIAN_RADIUS_SDS = 3  # Holds 99.7% of the kernel.
 
 
@@ -47,7 +48,7 @@ class Grid:
         ((2, 2, 4), array([0.5, 0.5, 0.5]))
         """
         step = spacing_mm / self.spacing
-        shape = np.maximum(np.round(self.shape / step), 1).astype(int)
+        shape = np.maximum(np.round(self.shape / step + TIE_BREAK), 1).astype(int)
         to_old = np.diag([*step, 1.0])
         to_old[:3, 3] = (np.array(self.shape) - 1 - (shape - 1) * step) / 2
         return Grid(tuple(shape.tolist()), self.affine @ to_old)
@@ -177,7 +178,7 @@ def downsample(volume: Volume, spacing_mm: float) -> Volume:
 
 def average_onto(volume: Volume, grid: Grid, warp: Volume | None = None) -> Volume:
     """Like `resample`, but each thick voxel of `grid` takes the mean over its extent."""
-    parts = np.maximum(np.round(grid.spacing / SUBVOXEL_MM), 1).astype(int)
+    parts = np.maximum(np.round(grid.spacing / SUBVOXEL_MM + TIE_BREAK), 1).astype(int)
     fine = resample(volume, grid.respaced(grid.spacing / parts), warp).data
     blocks = fine.reshape(*np.column_stack([grid.shape, parts]).ravel(), *fine.shape[3:])
     return Volume(blocks.mean(axis=(1, 3, 5)), grid.affine)

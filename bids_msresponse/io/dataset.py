@@ -11,9 +11,11 @@ import numpy as np
 from bids.layout import BIDSLayout, BIDSLayoutIndexer, Query
 
 from bids_msresponse.errors import InputError, ScanError
+from bids_msresponse.imaging.contrasts import CONTRASTS, FLAIR, T1W, is_spare
 from bids_msresponse.io.images import read_grid
 from bids_msresponse.io.names import (
     EXTENSIONS,
+    NO_SCAN,
     SUFFIXES,
     anatomical_images,
     entities,
@@ -48,15 +50,15 @@ class SkippedVisit(Visit):
     """A visit that has images, but none that is measured."""
 
     reason: str
-    """Such as `it has no T1w or FLAIR scan, only PDw, T2w`. It holds no label and no path."""
+    """Such as `the filter file rejects its scans`. It holds no label and no path."""
 
 
 @dataclass(frozen=True)
 class VisitFiles(Visit):
-    """The scans chosen for a visit, at least one of the two, and the user's lesion mask if any."""
+    """The scans chosen for a visit, at least one, and the user's lesion mask if any."""
 
-    t1w: Path | None
-    flair: Path | None
+    scans: dict[str, Path]
+    """By contrast, in the order of `CONTRASTS`."""
     lesions: Path | None = None
 
     @property
@@ -65,14 +67,21 @@ class VisitFiles(Visit):
         return visit_stem(self.participant, self.session)
 
     @property
-    def scans(self) -> dict[str, Path]:
-        """Those that it has, under `t1w` and `flair`, in that order."""
-        return {kind: path for kind, path in (("t1w", self.t1w), ("flair", self.flair)) if path}
-
-    @property
     def inputs(self) -> list[Path]:
         """Every image that its measures depend on."""
-        return [path for path in (self.t1w, self.flair, self.lesions) if path]
+        return [*self.scans.values(), *filter(None, [self.lesions])]
+
+    @property
+    def spare(self) -> list[Path]:
+        """The scans without which the visit goes on, if they are unfit."""
+        first = next(iter(self.scans))
+        return [path for contrast, path in self.scans.items() if is_spare(contrast, first)]
+
+    def joined(self, other: "VisitFiles") -> "VisitFiles":
+        """With another session's scans, which are of other contrasts."""
+        both = other.scans | self.scans
+        scans = {contrast: both[contrast] for contrast in CONTRASTS if contrast in both}
+        return VisitFiles(self.participant, self.session, scans, self.lesions or other.lesions)
 
 
 def _filters(path: Path | None) -> dict[str, dict]:
@@ -96,9 +105,8 @@ def _filters(path: Path | None) -> dict[str, dict]:
 def _index(root: Path, participants: list[str]) -> BIDSLayout:
     """Of these patients' anatomical scans only: indexing all of a large dataset takes minutes."""
     wanted = "|".join(map(re.escape, participants))
-    others = re.compile(
-        rf"^/(?!({wanted})(/ses-[^/]+)?(/anat(/sub-[^/]+_(T1w|FLAIR)\.nii(\.gz)?)?)?$)."
-    )
+    scan = rf"sub-[^/]+_({'|'.join(SUFFIXES)})\.nii(\.gz)?"
+    others = re.compile(rf"^/(?!({wanted})(/ses-[^/]+)?(/anat(/{scan})?)?$).")
     indexer = BIDSLayoutIndexer(validate=False, ignore=[others], index_metadata=False)
     return BIDSLayout(root, validate=False, indexer=indexer, config="bids")
 
@@ -111,10 +119,10 @@ def _voxel_ml(path: Path) -> float:
 
 
 def _is_measurable(path: Path) -> bool:
-    """Whether its name is that of a T1w or FLAIR magnitude image, and not of a localiser."""
+    """Whether its name is that of a magnitude image in a known contrast, and no localiser."""
     named = entities(path)
     whole = named.get("part", "mag") == "mag" and not LOCALISER.search(named.get("acq", ""))
-    return whole and suffix(path) in SUFFIXES.values()
+    return whole and suffix(path) in SUFFIXES
 
 
 def _session(root: Path, image: Path) -> str | None:
@@ -145,7 +153,8 @@ def _choose(candidates: dict[str | None, list[Path]], sidecars: Sidecars) -> dic
 
     def kind(path: Path) -> tuple:
         scan = scans[path]
-        return scan_kind(path), enhanced(path), scan.is_reformat, scan.gradient_correction
+        named = suffix(path), scan_kind(path)
+        return named, enhanced(path), scan.is_reformat, scan.gradient_correction
 
     def visits_sharing(trait: Callable[[Path], Hashable]) -> Callable[[Path], int]:
         visits = Counter(t for paths in candidates.values() for t in set(map(trait, paths)))
@@ -156,7 +165,8 @@ def _choose(candidates: dict[str | None, list[Path]], sidecars: Sidecars) -> dic
         finest[kind(path)] = min(finest[kind(path)], voxel_ml[path])
     before_size: list[Callable] = [
         lambda path: np.isfinite(voxel_ml[path]),
-        *map(visits_sharing, (enhanced, scan_kind, kind)),
+        *map(visits_sharing, (suffix, enhanced, scan_kind, kind)),
+        lambda path: suffix(path) != "UNIT1",
         lambda path: not enhanced(path),
         lambda path: not scans[path].is_reformat,
     ]
@@ -196,7 +206,7 @@ def _lesion_mask(folder: Path, stem: str) -> Path | None:
 def find_visits(
     root: Path, participants: list[str], filter_file: Path | None = None, masks: Path | None = None
 ) -> dict[str, list[VisitFiles]]:
-    """Each patient's visits that have a T1w or a FLAIR, with one scan of each chosen.
+    """Each patient's visits that have a scan to measure, with one of each contrast chosen.
 
     Parameters
     ----------
@@ -216,28 +226,28 @@ def find_visits(
         `skipped_visits` accounts for the rest.
     """
     layout, filters, sidecars = _index(root, participants), _filters(filter_file), Sidecars(root)
-    found: dict = defaultdict(lambda: {kind: defaultdict(list) for kind in SUFFIXES})
-    for kind in SUFFIXES:
-        query = {"suffix": SUFFIXES[kind], "extension": list(EXTENSIONS)} | filters.get(kind, {})
+    found: dict = defaultdict(lambda: {contrast: defaultdict(list) for contrast in CONTRASTS})
+    rejected = set()
+    for contrast in CONTRASTS:
+        suffixes = [name for name, own in SUFFIXES.items() if own == contrast]
+        query = {"suffix": suffixes, "extension": list(EXTENSIONS), "return_type": "filename"}
         try:
-            paths = map(Path, layout.get(return_type="filename", **query))
+            paths = set(map(Path, layout.get(**query | filters.get(contrast, {}))))
         except ValueError as error:
             raise InputError(f"{filter_file} cannot be applied: {error}") from None
-        for path in filter(_is_measurable, paths):
-            found[path.relative_to(root).parts[0]][kind][_session(root, path)].append(path)
-    visits = {}
-    for participant in participants:
-        t1w, flair = (_choose(found[participant][kind], sidecars) for kind in SUFFIXES)
-        visits[participant] = [
-            VisitFiles(
-                participant,
-                s,
-                t1w.get(s),
-                flair.get(s),
-                masks and _lesion_mask(masks, visit_stem(participant, s)),
-            )
-            for s in sorted(t1w | flair, key=lambda session: natural(session or ""))
-        ]
+        for path in filter(_is_measurable, sorted(paths)):
+            found[path.relative_to(root).parts[0]][contrast][_session(root, path)].append(path)
+        for path in set(map(Path, layout.get(**query))) - paths if contrast in filters else ():
+            rejected.add((path.relative_to(root).parts[0], _session(root, path)))
+    visits: dict[str, list[VisitFiles]] = {participant: [] for participant in participants}
+    for participant, own in visits.items():
+        chosen = {name: _choose(found[participant][name], sidecars) for name in CONTRASTS}
+        for session in sorted(set().union(*chosen.values()), key=lambda s: natural(s or "")):
+            scans = {name: paths[session] for name, paths in chosen.items() if session in paths}
+            # A filter that turns a visit's T1w and FLAIR away is not undone by its other scans.
+            if (participant, session) not in rejected or scans.keys() & {T1W, FLAIR, *filters}:
+                mask = masks and _lesion_mask(masks, visit_stem(participant, session))
+                own.append(VisitFiles(participant, session, scans, mask))
     return visits
 
 
@@ -264,11 +274,11 @@ def skipped_visits(
         if any(map(_is_measurable, images[session])):
             if found is None or any(visit.session == session for visit in found):
                 continue
-            reason = "the filter file rejects its T1w and FLAIR scans"
-        elif set(suffixes) & set(SUFFIXES.values()):
-            reason = "its T1w and FLAIR scans are all localisers, or are not magnitude images"
+            reason = "the filter file rejects its scans"
+        elif set(suffixes) & set(SUFFIXES):
+            reason = "its scans are all localisers, or are not magnitude images"
         else:
             others = ", ".join(name for name in suffixes if re.fullmatch(r"[A-Za-z]\w{,9}", name))
-            reason = "it has no T1w or FLAIR scan" + (f", only {others}" if others else "")
+            reason = NO_SCAN + (f", only {others}" if others else "")
         skipped.append(SkippedVisit(participant, session, reason))
     return skipped

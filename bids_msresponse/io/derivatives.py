@@ -9,14 +9,24 @@ import pandas as pd
 import SimpleITK as sitk
 
 from bids_msresponse import __version__
+from bids_msresponse.imaging.lesion_courses import LesionCourse, Place
 from bids_msresponse.imaging.parcellation import Atlas
 from bids_msresponse.imaging.volume import RAS_TO_LPS, Volume, resample, to_itk
 from bids_msresponse.io.files import write_json
 from bids_msresponse.io.folders import NAME
 from bids_msresponse.io.images import itk_path, write_volume
 from bids_msresponse.io.tables import write_table
+from bids_msresponse.settings import DEFAULT_SPACE
 
 WARP_MM = 3.0  # ITK stores displacements in double precision; they are smooth at this scale.
+LESION_COLUMNS = {
+    "lesion": {"Description": "The lesion's number, from the largest"},
+    "place": {"Description": "Where it lies", "Levels": {p.value: p.value for p in Place}},
+    **{axis: {"Description": f"Its centre in {DEFAULT_SPACE}", "Units": "mm"} for axis in "xyz"},
+    "session_id": {"Description": "The visit's label"},
+    "volume_ml": {"Description": "Its volume at the visit; 0 if it is not there", "Units": "mL"},
+    "new_ml": {"Description": "The part that is new since the visit before", "Units": "mL"},
+}
 
 
 def write_atlas_files(out: Path, atlas: Atlas) -> None:
@@ -32,6 +42,26 @@ def write_atlas_files(out: Path, atlas: Atlas) -> None:
         "GeneratedBy": [{"Name": NAME, "Version": __version__}],
     }
     write_json(about, out / f"atlas-{atlas.name}_description.json")
+
+
+def write_lesion_table(
+    courses: list[LesionCourse], sessions: dict[str, str | None], path: Path
+) -> None:
+    """Write a row for each lesion at each visit, and its dictionary. `sessions` are by name."""
+    rows = [
+        (
+            number,
+            course.place,
+            *course.template_mm.round(1),
+            sessions[name],
+            ml,
+            course.new_ml[name],
+        )
+        for number, course in enumerate(courses, 1)
+        for name, ml in course.volumes_ml.items()
+    ]
+    write_table(pd.DataFrame(rows, columns=list(LESION_COLUMNS)).round(4), path)
+    write_json(LESION_COLUMNS, path.with_suffix(".json"))
 
 
 def remove_unused_atlases(out: Path, current: str) -> None:

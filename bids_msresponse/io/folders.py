@@ -16,14 +16,14 @@ EXCLUSIONS = "stored_exclusions.tsv"
 SUMMARY, COHORT, LEFT_OUT = "group/summary.json", "group/cohort.tsv", "group/left_out.tsv"
 IGNORED = (
     *("*.html", "group", "*_fingerprints.tsv", "*_fingerprints.json", "*_xfm.*"),
-    *("*_timing.tsv", "*_removed.txt", EXCLUSIONS),
+    *("*_timing.tsv", "*_removed.txt", "*_lesions.tsv", "*_lesions.json", EXCLUSIONS),
 )
 
 # The product's own names, by which its outputs are known once their records are lost.
 VISIT_OUTPUT = re.compile(
     r"(ses-[^/]+/)?anat/sub-[^_]+(_ses-[^_]+)?_(from-[^_]+_to-[^_]+_mode-image_xfm\.(txt|h5)|"
     r"(space-[^_]+_)?(label-L_mask|atlas-[^_]+_dseg|desc-(brain_mask|newlesions_mask|"
-    r"disconnectome_probseg|preproc_(T1w|FLAIR)))\.(nii\.gz|json))"
+    r"disconnectome_probseg|preproc_(T1w|UNIT1|FLAIR|T2w|PDw)))\.(nii\.gz|json))"
 )
 FIRST_GROUP_OUTPUT = re.compile(
     r"summary\.json|model\.json|(cohort|left_out|description|slopes|regions|scores|sites|models|"
@@ -40,6 +40,11 @@ SAYS_SYNTHETIC = re.compile(r"(?<!no[nt])(?<!no[nt][ _-])synthetic(?![ _-]?mr)",
 def fingerprints_name(participant: str) -> str:
     """The path of a patient's table, within the output folder."""
     return f"{participant}/{participant}_fingerprints.tsv"
+
+
+def lesions_name(participant: str) -> str:
+    """The path of the table of a patient's lesions, within the output folder."""
+    return f"{participant}/{participant}_lesions.tsv"
 
 
 def timing_name(participant: str) -> str:
@@ -77,7 +82,7 @@ def patient_outputs(out: Path, participant: str) -> list[str]:
     return Store(out, participant).record().files or [
         f"{participant}/{name}"
         for name in files_under(out / participant)
-        if VISIT_OUTPUT.fullmatch(name)
+        if VISIT_OUTPUT.fullmatch(name) or re.fullmatch(r"sub-[^_/]+_lesions\.(tsv|json)", name)
     ]
 
 

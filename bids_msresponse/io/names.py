@@ -6,8 +6,9 @@ from pathlib import Path
 
 from bids_msresponse.errors import InputError
 
-SUFFIXES = {"t1w": "T1w", "flair": "FLAIR"}
-"""The scans that are measured: each one's prefix in the cohort table, and its BIDS suffix."""
+SUFFIXES = {"T1w": "t1w", "UNIT1": "t1w", "FLAIR": "flair", "T2w": "t2w", "PDw": "pdw"}
+"""The BIDS suffixes that are measured, and each one's contrast: its prefix in the cohort table."""
+NO_SCAN = "it has no T1w, UNIT1, FLAIR, T2w or PDw scan"
 EXTENSIONS = (".nii", ".nii.gz")
 
 
@@ -40,6 +41,22 @@ def anatomical_images(patient: Path) -> list[Path]:
 def natural(label: str) -> list:
     """A sorting key under which ses-2 comes before ses-10."""
     return [int(part) if k % 2 else part for k, part in enumerate(re.split(r"(\d+)", label))]
+
+
+def are_numbered(sessions: Collection[str]) -> bool:
+    """Whether session labels give an order: they differ only in a number or a year-first date.
+
+    Examples
+    --------
+    >>> are_numbered(["ses-month06", "ses-month12"]), are_numbered(["ses-20151224", "ses-20160105"])
+    (True, True)
+    >>> are_numbered(["ses-screening", "ses-month06"]), are_numbered(["ses-pre1", "ses-post2"])
+    (False, False)
+    """
+    parts = [re.fullmatch(r"(\D*)(\d{1,4}|(?:19|20)\d\d[01]\d+)(\D*)", s) for s in sessions]
+    numbered = [part for part in parts if part]
+    alike = len({(part[1].casefold(), part[3].casefold()) for part in numbered}) == 1
+    return alike and len({int(part[2]) for part in numbered}) == len(sessions)
 
 
 def list_participants(root: Path) -> list[str]:

@@ -16,9 +16,6 @@ from bids_msresponse.settings import DEFAULT_ATLAS
 
 RESOURCES = Path(__file__).parents[1] / "resources"
 STREAMLINE_UNIT_MM = 0.4  # Points are stored as whole steps of this size, which compress well.
-# The template has no FLAIR, so one is made from its T1w's levels of air, fluid, cortex and white
-# matter. Fluid is dark on both, but on FLAIR grey matter is brighter than white.
-T1W_LEVELS, FLAIR_LEVELS = (0, 0.3, 0.65, 0.88), (0, 0.1, 1.0, 0.85)
 TEMPLATE_BLUR_MM = 0.8  # Against aliasing, on the way from 1 mm to 2 mm.
 ATLAS_SOURCE = (
     "Built from 19 brains of the MICCAI 2012 multi-atlas challenge: scans from OASIS, labels "
@@ -36,9 +33,7 @@ def template_t1w() -> Volume:
 @cache
 def template() -> Template:
     """The template on `COARSE_GRID`, which scans are aligned to."""
-    t1w = average_onto(smooth(template_t1w(), TEMPLATE_BLUR_MM), COARSE_GRID)
-    flair = np.interp(t1w.data, T1W_LEVELS, FLAIR_LEVELS).astype(np.float32)
-    return Template(t1w, t1w.with_data(flair))
+    return Template(average_onto(smooth(template_t1w(), TEMPLATE_BLUR_MM), COARSE_GRID))
 
 
 @cache
@@ -76,11 +71,16 @@ def tractogram() -> Streamlines:
 def pretrained(threads: int = 1) -> Pretrained:
     """The template, the priors and the networks, which may use that many threads."""
     features = np.load(RESOURCES / "atlas.npz")["landmarks"] / np.float32(255)
+
+    def networks(pattern: str) -> list[Network]:
+        return [Network(path.read_bytes(), threads) for path in sorted(RESOURCES.glob(pattern))]
+
     return Pretrained(
         template(),
         priors(),
         Volume(features, COARSE_GRID.affine),
         Network((RESOURCES / "tissue.onnx").read_bytes(), threads),
-        [Network(path.read_bytes(), threads) for path in sorted(RESOURCES.glob("lesions-*.onnx"))],
+        networks("lesions-*.onnx"),
+        networks("t2w-lesions-*.onnx"),
         threads,
     )

@@ -99,14 +99,14 @@ class Sidecars:
         Parameters
         ----------
         scans
-            The visit's T1w and FLAIR, in that order, or one of them. On the scanner, the first
+            The visit's scans, the T1w first if there is one. On the scanner, the first
             has the last word; on the contrast agent, the only one.
 
         Returns
         -------
         dict
             `scanner`, `manufacturer`, `field_strength`, `software` and `contrast_agent`; and for
-            each scan, prefixed with `t1w_` or `flair_`, `sequence`, `tr_ms`, `te_ms`, `ti_ms`,
+            each scan, prefixed with its contrast, `sequence`, `tr_ms`, `te_ms`, `ti_ms`,
             `flip_degrees`, `gradient_correction` and `coil`. `None` is not stated. No value holds
             a serial number, a station's name or a description.
         """
@@ -119,7 +119,7 @@ class Sidecars:
             "contrast_agent": read[0].contrast_agent,
         }
         for scan in read:
-            prefix = suffix(scan.path).lower()
+            prefix = SUFFIXES[suffix(scan.path)]
             columns |= {
                 f"{prefix}_sequence": scan.sequence,
                 f"{prefix}_tr_ms": scan.milliseconds("RepetitionTime"),
@@ -155,7 +155,7 @@ class Sidecars:
         devices: Devices = defaultdict(set)
         stations = set()
         for image in (i for name in participants for i in anatomical_images(self.root / name)):
-            if suffix(image) not in SUFFIXES.values():
+            if suffix(image) not in SUFFIXES:
                 continue
             with suppress(InputError):  # A broken sidecar is reported with its own visit.
                 model, serial, station = _device([self.read(image)])

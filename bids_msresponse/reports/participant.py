@@ -52,10 +52,10 @@ def unfitted_pictures(visit: Visit, template: Template) -> dict[str, str]:
 
 
 def _lesion_picture(fitted: FittedVisit, lesions: Volume, scan: np.ndarray) -> np.ndarray:
-    """On the FLAIR, or on the picture `scan` if there is none."""
-    warp = fitted.change.displacement
-    if fitted.visit.flair:
-        scan = grey(strip(fitted.in_patient_space(fitted.visit.flair), warp), WHITE_FLAIR)
+    """On the scan that shows lesions, or on the picture `scan` if there is none."""
+    warp = fitted.lesion_displacement()
+    if contrast := fitted.visit.lesion_contrast:
+        scan = grey(strip(fitted.scan(contrast), warp), WHITE_FLAIR)
     picture = outlined(scan, strip(lesions, warp) >= 0.5, ORANGE)
     if fitted.new_lesions:
         picture = outlined(picture, strip(fitted.new_lesions, warp) >= 0.5, SKY)
@@ -68,12 +68,17 @@ def visit_pictures(
     """A fitted visit's pictures, as data URIs by caption. All visits show the same slices."""
     fitted = patient.visits[name]
     anatomical = fitted.in_patient_space(fitted.visit.anatomical)
-    scan = grey(strip(anatomical, fitted.change.displacement), WHITE_T1W)
+    scan = grey(strip(anatomical, fitted.displacement()), WHITE_T1W)
     labels = strip(patient.parcellation.labels, nearest=True)
     pictures = {
         "Brain mask (yellow)": outlined(scan, strip(patient.anatomy.brain) > 0.5, YELLOW),
         "Regions": tinted(scan, labels * HUE_STEP % 1, "turbo", REGION_OPACITY * (labels > 0)),
     }
+    if patient.cranium:
+        inside = strip(patient.cranium.inside) > 0.5
+        brain = pictures.pop("Brain mask (yellow)")
+        caption = "Brain mask (yellow) and the inside of the skull (blue)"
+        pictures = {caption: outlined(brain, inside, SKY)} | pictures
     if fitted.lesions:
         caption = "Lesions (orange); new or enlarged since the visit before (blue)"
         pictures[caption] = _lesion_picture(fitted, fitted.lesions, scan)
@@ -126,6 +131,8 @@ def participant_page(
         "brain_ml",
         "lesion_ml",
         "lesion_count",
+        "new_lesion_count",
+        "volume_contrasts",
     ]
     quality = table.filter(regex="^qc_(?!status|reason)").rename(
         columns=lambda name: name.removeprefix("qc_")

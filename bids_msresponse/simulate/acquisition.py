@@ -1,7 +1,8 @@
-"""What a scanner does to anatomy: slices, coil bias and noise."""
+"""What a scanner does to anatomy: slices, coil bias, noise and motion."""
 
 import numpy as np
 from nibabel.affines import apply_affine, from_matvec
+from scipy import fft
 from scipy.spatial.transform import Rotation
 
 from bids_msresponse.imaging.volume import Grid, Volume, resample
@@ -9,6 +10,7 @@ from bids_msresponse.imaging.volume import Grid, Volume, resample
 # Interpolation between independent knots leaves (2/3)³ of their variance. This roughly restores it.
 KNOT_SD = 1.6
 COIL_SCALE_MM = 90  # A coil's gain varies over about half a head.
+LINES_PER_MOVE = 4
 
 
 def random_field(grid: Grid, scale_mm: float, rng: np.random.Generator, *channels: int) -> Volume:
@@ -60,3 +62,16 @@ def add_bias_and_noise(scan: Volume, bias: float, noise: float, rng: np.random.G
     data = scan.data * np.exp(bias * random_field(scan.grid, COIL_SCALE_MM, rng).data)
     data = np.abs(data + noise * rng.standard_normal(data.shape, np.float32))
     return scan.with_data(np.where(scan.data > 0, data, np.float32(0)))
+
+
+def with_motion(scan: Volume, mm: float, rng: np.random.Generator) -> Volume:
+    """Axial slices as if the head lay up to `mm` elsewhere during a third of k-space's lines."""
+    (columns, lines, _), spacing = scan.grid.shape, scan.grid.spacing
+    spells = -(-lines // LINES_PER_MOVE)
+    shifts = rng.uniform(-mm, mm, (2, spells)) * (rng.random(spells) < 1 / 3)
+    across, along = np.repeat(shifts, LINES_PER_MOVE, axis=1)[:, :lines]
+    cycles = (
+        np.outer(fft.fftfreq(columns, spacing[0]), across) + fft.fftfreq(lines, spacing[1]) * along
+    )
+    phase = np.exp(-2j * np.pi * cycles).astype(np.complex64)[..., None]
+    return scan.with_data(np.abs(fft.ifft2(fft.fft2(scan.data, axes=(0, 1)) * phase, axes=(0, 1))))

@@ -39,6 +39,8 @@ class Course:
     voxels_mm: tuple[tuple[float, float, float], ...]
     """Of each visit's scans."""
     effect: float
+    drift: float = 0.0
+    """The share by which the scanner shortens each axis, for each year after the start."""
 
     @property
     def untreated_years(self) -> np.ndarray:
@@ -86,13 +88,19 @@ def _write_patient(
     coarse = resample(phantom.tissue, phantom.tissue.grid.respaced(2.0), nearest=True)
     yearly = _yearly_atrophy(coarse, rng)
     shape = smooth(random_field(coarse.grid, SHAPE_SCALE_MM, rng, 3), SHAPE_BLUR_MM).data
+    points = coarse.grid.points()
+    offsets = (points - points.mean(axis=0)).astype(np.float32).reshape(shape.shape)
     exposure = course.untreated_years
     counts = FIRST_LESIONS + (NEW_LESIONS_PER_YEAR * exposure + rng.random()).astype(int)
     balls, truth = lesion_balls(phantom.white, rng.uniform(*LESION_RADII_MM, counts[-1]), rng), []
     for k, voxel_mm in enumerate(course.voxels_mm):
-        warp = coarse.with_data(shape + np.float32(exposure[k]) * yearly)
+        shortening = np.float32(course.drift * max(course.years[k], 0))
+        warp, atrophy = (
+            coarse.with_data(shape + shortening * offsets),
+            np.float32(exposure[k]) * yearly,
+        )
         lesions, session = np.any(balls[: counts[k]], axis=0), f"ses-{k + 1}"
-        *scans, mask = phantom.scanned(warp, lesions, np.array(voxel_mm), rng)
+        *scans, mask = phantom.scanned(warp, atrophy, lesions, np.array(voxel_mm), rng)
         stem = visit_stem(name, session)
         for scan, suffix in zip(scans, ("T1w", "FLAIR"), strict=True):
             stored = scan.with_data((STORED_WHITE_MATTER * scan.data).astype(np.int16))

@@ -69,6 +69,8 @@ class Phantom:
     t1w: Volume
     flair: Volume
     tissue: Volume
+    intracranial: np.ndarray
+    """The (x, y, z) mask of the inside of the skull."""
 
     @classmethod
     def of(cls, stripped: Volume, tissue: Volume) -> "Phantom":
@@ -84,7 +86,7 @@ class Phantom:
             )
             for own in (T1W_LEVELS, FLAIR_LEVELS)
         )
-        return cls(t1w, flair, tissue)
+        return cls(t1w, flair, tissue, hull)
 
     @property
     def white(self) -> Volume:
@@ -92,27 +94,39 @@ class Phantom:
         return self.tissue.with_data(self.tissue.data == Tissue.WHITE_MATTER)
 
     def scanned(
-        self, warp: Volume, lesions: np.ndarray, spacing_mm: np.ndarray, rng: np.random.Generator
+        self,
+        warp: Volume,
+        atrophy: np.ndarray,
+        lesions: np.ndarray,
+        spacing_mm: np.ndarray,
+        rng: np.random.Generator,
     ) -> tuple[Volume, Volume, Volume]:
         """T1w, FLAIR and lesion mask of one visit, with its own head position, bias and noise.
 
         Parameters
         ----------
         warp
-            From the visit's points to the phantom's, in mm, as from `shrinking`.
+            From the visit's points to the phantom's, in mm. It moves the whole head.
+        atrophy
+            More of that, on the same grid, which moves the brain alone, as from `shrinking`. Fluid
+            fills the room that it leaves in the skull.
         lesions
             An (x, y, z) mask on the phantom's grid.
         spacing_mm
             The (3,) voxel size of the scans.
         """
-        share = smooth(self.tissue.with_data(lesions), LESION_EDGE_MM).data
-        layers = [
-            s.data + share * (level - s.data)
-            for s, level in ((self.t1w, T1W_LESION), (self.flair, FLAIR_LESION))
-        ]
-        stack = resample(
-            self.t1w.with_data(np.stack([*layers, share], axis=-1)), self.t1w.grid, warp
-        )
+        share = smooth(self.tissue.with_data(lesions), LESION_EDGE_MM).data[..., None]
+        scans, inside = np.stack([self.t1w.data, self.flair.data], -1), self.intracranial[..., None]
+        fluid = np.array([T1W_LEVELS[0], FLAIR_LEVELS[0]], np.float32)
+        lesion = np.array([T1W_LESION, FLAIR_LESION], np.float32)
+        brain = np.where(inside, scans + share * (lesion - scans), fluid)
+
+        def moved(layers: list[np.ndarray], by: Volume) -> np.ndarray:
+            return resample(self.t1w.with_data(np.concatenate(layers, -1)), self.t1w.grid, by).data
+
+        head = moved([scans * ~inside, inside], warp)
+        stack = self.t1w.with_data(moved([brain, share], warp.with_data(warp.data + atrophy)))
+        stack.data[..., :2] = head[..., :2] + head[..., 2:] * stack.data[..., :2]
         slices = random_pose(stack.grid, SLICE_TILT_DEGREES, SLICE_OFFSET_MM, rng)
         stack = slab_average(stack, spacing_mm, slices)
         grid = stack.grid.moved(random_pose(stack.grid, HEAD_TILT_DEGREES, HEAD_OFFSET_MM, rng))

@@ -251,7 +251,7 @@ def score(table: pd.DataFrame, model: Model, settings: Analysis) -> Results:
     """Score new patients with a saved model. Nothing is learned from them."""
     admitted = admit(with_timing_from_histories(table, settings), settings.window)
     for column, value in provenance(admitted.analysed).items():
-        if model.provenance.get(column, value) != value:
+        if not set(value.split(", ")) <= set(model.provenance.get(column, value).split(", ")):
             raise InputError(
                 f"The model was made with {column} {model.provenance[column]}, and these visits "
                 f"with {value}. Process them with the model's settings."

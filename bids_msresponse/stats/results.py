@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from bids_msresponse.cohort.schema import PATIENT_KEY, VISIT_KEY
-from bids_msresponse.settings import FORMAT_VERSION
+from bids_msresponse.settings import RESULTS_VERSION
 from bids_msresponse.stats.classifiers.comparison import ModelComparison
 from bids_msresponse.stats.classifiers.model import Model
 from bids_msresponse.stats.disability import Disability
@@ -141,7 +141,7 @@ class Results:
         }
         recheck = {"without_months_around_start": checks.pop("without_months_around_start", None)}
         summary: dict[str, Any] = {
-            "format_version": FORMAT_VERSION,
+            "format_version": RESULTS_VERSION,
             "protocol": self.protocol,
             "design": self.design,
             "patients": self.patients,

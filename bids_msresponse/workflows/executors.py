@@ -16,13 +16,13 @@ from bids_msresponse.workflows.graph import JobResult, process_patient
 from bids_msresponse.workflows.plan import Job
 
 # Measured by benchmarks/speed.py, with a margin.
-PATIENT_MB, VISIT_MB = 2800, 120
+PATIENT_MB, SCAN_MB = 2800, 80
 VISIT_SECONDS = 35
 
 
 def memory_mb(job: Job) -> int:
     """The memory, in MB, that a patient's process needs."""
-    return PATIENT_MB + VISIT_MB * len(job.visits)
+    return PATIENT_MB + SCAN_MB * sum(len(visit.scans) for visit in job.visits)
 
 
 def workers(jobs: list[Job], n_cpus: int, mem_mb: int) -> int:

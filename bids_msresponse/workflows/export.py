@@ -1,4 +1,4 @@
-"""One visit's images and transforms, on the grids of its own files and of the output template."""
+"""A visit's images and transforms, on its own grids and the template's; a patient's lesions."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,13 +7,16 @@ from pathlib import Path
 import numpy as np
 
 from bids_msresponse.imaging.disconnection import Disconnection
+from bids_msresponse.imaging.lesion_courses import follow_lesions
 from bids_msresponse.imaging.nonrigid import compose
 from bids_msresponse.imaging.parcellation import Atlas, resample_labels
 from bids_msresponse.imaging.patient import FittedVisit, Patient
 from bids_msresponse.imaging.volume import Volume, resample
 from bids_msresponse.io.dataset import VisitFiles
-from bids_msresponse.io.derivatives import VisitWriter
+from bids_msresponse.io.derivatives import VisitWriter, write_lesion_table
+from bids_msresponse.io.folders import lesions_name
 from bids_msresponse.io.images import read_grid, world_to_itk
+from bids_msresponse.io.names import suffix
 from bids_msresponse.io.spaces import Space
 from bids_msresponse.workflows.plan import Job
 
@@ -40,7 +43,7 @@ class _Export:
 
     @property
     def suffix(self) -> str:
-        return "T1w" if self.files.t1w else "FLAIR"
+        return suffix(self.scan)
 
     @cached_property
     def from_default(self) -> Volume:
@@ -60,7 +63,7 @@ class _Export:
         self.write.image(f"space-{self.space.name}_{name}", volume, about, None, **fields)
 
     def transforms(self) -> None:
-        """Between the T1w, the FLAIR and the template, for the scans as ITK places them."""
+        """Between the first scan, the others and the template, for the scans as ITK places them."""
         to_mean = resample(self.fitted.to_mean_anatomy(), self.from_default.grid)
         to_space = compose(to_mean, self.patient.anatomy.to_template.forward)
         if self.space.to_default:
@@ -69,11 +72,11 @@ class _Export:
         patient_to_scan = scan_to_itk @ self.fitted.patient_to_visit
         self.write.transform(self.suffix, self.space.name, self.from_space, patient_to_scan)
         self.write.transform(self.space.name, self.suffix, np.linalg.inv(patient_to_scan), to_space)
-        if self.files.t1w and self.files.flair:
-            visit_to_flair = world_to_itk(self.files.flair) @ self.fitted.visit.visit_to_flair
-            t1w_to_flair = visit_to_flair @ np.linalg.inv(scan_to_itk)
-            self.write.transform("FLAIR", "T1w", t1w_to_flair)
-            self.write.transform("T1w", "FLAIR", np.linalg.inv(t1w_to_flair))
+        for contrast, alignment in self.fitted.visit.alignments.items():
+            path = self.files.scans[contrast]
+            first_to_other = world_to_itk(path) @ alignment.transform @ np.linalg.inv(scan_to_itk)
+            self.write.transform(suffix(path), self.suffix, first_to_other)
+            self.write.transform(self.suffix, suffix(path), np.linalg.inv(first_to_other))
 
     def anatomy(self, atlas: Atlas) -> None:
         """The brain mask, the regions and the registered scan."""
@@ -100,11 +103,12 @@ class _Export:
         )
 
     def _lesion_mask(self, name: str, mask: Volume, about: str, **fields: object) -> None:
-        """On the FLAIR's grid, or on the T1w's if the visit has no FLAIR."""
-        scan = self.files.flair or self.scan
-        to_patient = np.linalg.inv(self.fitted.patient_to_visit)
-        native, flair_to_visit = read_grid(scan), np.linalg.inv(self.fitted.visit.visit_to_flair)
-        inside = resample(mask, native.moved(to_patient @ flair_to_visit)).data >= 0.5
+        """On the grid of the scan that shows lesions best, or else on the T1w's."""
+        visit = self.fitted.visit
+        scan = self.files.scans[visit.lesion_contrast or visit.contrast]
+        to_scan = visit.to_file(visit.lesion_contrast) @ self.fitted.patient_to_visit
+        native = read_grid(scan)
+        inside = resample(mask, native.moved(np.linalg.inv(to_scan))).data >= 0.5
         self.write.image(name, Volume(inside, native.affine), about, scan, Type="Lesion", **fields)
 
     def lesions(self, lesions: Volume) -> None:
@@ -116,12 +120,11 @@ class _Export:
         self._standard_image("label-L_mask", standard, about, Type="Lesion")
 
     def new_lesions(self, new: Volume, dated: bool) -> None:
-        with_masks = [name for name, visit in self.patient.visits.items() if visit.lesions]
         self._lesion_mask(
             "desc-newlesions_mask",
             new,
             "Lesions that are new or enlarged since the visit before",
-            ComparedWith=with_masks[with_masks.index(self.files.name) - 1],
+            ComparedWith=self.fitted.new_since,
             VisitOrder="time" if dated else "natural order of session labels",
         )
 
@@ -144,9 +147,8 @@ def export_visit(
     space: Space,
 ) -> None:
     """Write a visit's derivatives under `root`. The manual's page on outputs lists them."""
-    sources = [
-        f"bids:raw:{path.relative_to(job.dataset).as_posix()}" for path in files.scans.values()
-    ]
+    used = (files.scans[contrast] for contrast in patient.visits[files.name].visit.scans)
+    sources = [f"bids:raw:{path.relative_to(job.dataset).as_posix()}" for path in used]
     export = _Export(VisitWriter(root, files.stem, sources), files, patient, space)
     export.transforms()
     export.anatomy(atlas)
@@ -156,3 +158,10 @@ def export_visit(
         export.disconnection(disconnection.voxels, job.settings.disconnection)
         if fitted.new_lesions:
             export.new_lesions(fitted.new_lesions, job.dated)
+
+
+def export_lesion_table(job: Job, root: Path, patient: Patient) -> None:
+    """Write the table of a patient's lesions under `root`, if any visit shows lesions."""
+    if any(fitted.lesions and fitted.shows_all_lesions for fitted in patient.visits.values()):
+        sessions = {visit.name: visit.session for visit in job.visits}
+        write_lesion_table(follow_lesions(patient), sessions, root / lesions_name(job.participant))

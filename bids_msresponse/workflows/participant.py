@@ -25,11 +25,7 @@ def _show(plan: Plan, request: ParticipantRequest) -> None:
         slopes["post"] += years[years > 0].nunique() > 1
         for visit, time in zip(job.visits, years, strict=True):
             when = "no time from treatment" if pd.isna(time) else f"{time:+.2f} years"
-            used = [
-                p.name if p else f"no {k}" for k, p in (("T1w", visit.t1w), ("FLAIR", visit.flair))
-            ]
-            used += [visit.lesions.name] if visit.lesions else []
-            say(f"{visit.name} ({when}): {', '.join(used)}")
+            say(f"{visit.name} ({when}): {', '.join(path.name for path in visit.inputs)}")
     untimed = sum((~job.timed).sum() for job in plan.jobs)
     todo = [job for job in plan.jobs if not job.is_current()]
     seconds = VISIT_SECONDS * sum(len(job.visits) for job in todo)
@@ -40,6 +36,10 @@ def _show(plan: Plan, request: ParticipantRequest) -> None:
     )
     say(f"{slopes['pre']} patients will have a pre slope and {slopes['post']} a post slope.")
     say(f"{len(todo)} patients to process: about {minutes:.0f} minutes on {request.n_cpus} cores.")
+    if unordered := [
+        job.participant for job in plan.jobs if len(job.visits) > 1 and not job.ordered
+    ]:
+        say(f"New lesions need dates or numbered sessions, which {', '.join(unordered)} lack.")
     if untimed:
         say(
             "For group, add acq_time to the sessions files and treatment_start to participants.tsv."

@@ -19,13 +19,13 @@ from bids_msresponse.io import atlases
 from bids_msresponse.io.dataset import SkippedVisit, VisitFiles, find_visits, skipped_visits
 from bids_msresponse.io.folders import fingerprints_name, is_synthetic
 from bids_msresponse.io.images import read_grid, read_volume
-from bids_msresponse.io.names import list_participants, select_labels
+from bids_msresponse.io.names import NO_SCAN, are_numbered, list_participants, select_labels
 from bids_msresponse.io.spaces import AtlasFiles, template_files
 from bids_msresponse.io.store import FileDigest, Store, digest_of, file_digest, files_under
 from bids_msresponse.io.tractograms import read_tractogram
 from bids_msresponse.request import ParticipantRequest
 from bids_msresponse.settings import DEFAULT_ATLAS, DEFAULT_SPACE, FORMAT_VERSION, Processing
-from bids_msresponse.workflows.timing import read_timing
+from bids_msresponse.workflows.timing import join_sessions, read_timing
 
 PACKAGE = Path(__file__).parents[1]
 NOT_FOR_PATIENTS = ("stats", "simulate", "__pycache__")
@@ -59,6 +59,11 @@ class Job:
     def participant(self) -> str:
         """The patient's label, with its prefix."""
         return self.visits[0].participant
+
+    @property
+    def ordered(self) -> bool:
+        """Whether the order of `visits` is known to be that of time."""
+        return self.dated or are_numbered([visit.session or "" for visit in self.visits])
 
     @property
     def store(self) -> Store:
@@ -100,7 +105,9 @@ class Job:
     def key(self) -> str:
         """Changes whenever this patient's images and measures would."""
         # Their order is that of the visits, on which new lesions depend.
-        return digest_of(self.recipe, {name: d.sha256 for name, d in self.digests().items()})
+        scans = {name: digest.sha256 for name, digest in self.digests().items()}
+        visits = [(visit.session, len(visit.scans)) for visit in self.visits]
+        return digest_of(self.recipe, scans, visits, self.ordered or len(visits) == 1)
 
     def is_current(self) -> bool:
         """Whether the images and measures are whole and up to date."""
@@ -190,7 +197,8 @@ def _wanted_visits(request: ParticipantRequest) -> dict[str, list[VisitFiles]]:
 
     def wanted(name: str) -> set[str]:
         """Visits are fitted together, so those that were processed before are fitted again."""
-        before = Store(request.out, name).record().scans
+        scans = Store(request.out, name).record().scans.values()
+        before = {Path(scan).parts[1] for own in scans for scan in own}
         return {*asked, *(before or (path.name for path in (request.out / name).glob("ses-*")))}
 
     return {
@@ -283,14 +291,16 @@ def make_plan(request: ParticipantRequest) -> Plan:
     for name, own in found.items():
         plan.skipped += skipped_visits(dataset, name, None if request.session_label else own)
         if not own:
-            plan.failures[name] = "It has no T1w or FLAIR scan."
-            plan.problems.append(f"{name} has no T1w or FLAIR scan.")
+            plan.failures[name] = "It has no scan to measure."
+            plan.problems.append(f"{name}: {NO_SCAN}.")
     if found and not visits:
-        plan.fatal.append(f"{dataset} has no T1w or FLAIR scan for these patients and filters.")
-    for path in (path for visit in visits for path in visit.inputs):
+        plan.fatal.append(f"{dataset} has no scan to measure for these patients and filters.")
+    for path in (path for visit in visits for path in visit.inputs if path not in visit.spare):
         with noting(plan.problems):
             read_grid(path)
     timing = read_timing(dataset, visits)
+    if len(joined := join_sessions(visits, timing.rows)) < len(visits):
+        visits, timing = joined, read_timing(dataset, joined)
     plan.problems += timing.problems
     if plan.fatal:
         return plan

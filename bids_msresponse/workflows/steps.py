@@ -1,14 +1,22 @@
 """The two steps of a patient's graph: each visit alone, then all visits together."""
 
+from collections.abc import Container
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
 from bids_msresponse.errors import ScanError
+from bids_msresponse.imaging.contrasts import T1W
 from bids_msresponse.imaging.fingerprint import disconnect_visits, fingerprint
 from bids_msresponse.imaging.lesions import find_lesions
-from bids_msresponse.imaging.patient import ExaminedVisit, fit_patient, place_sound_visits
-from bids_msresponse.imaging.quality import Quality, scan_quality
+from bids_msresponse.imaging.patient import (
+    ExaminedVisit,
+    FittedVisit,
+    fit_patient,
+    place_sound_visits,
+)
+from bids_msresponse.imaging.quality import Quality, screen_visit
 from bids_msresponse.imaging.template import Template
 from bids_msresponse.imaging.visit import Visit, prepare_visit
 from bids_msresponse.imaging.volume import Volume, resample
@@ -16,76 +24,102 @@ from bids_msresponse.io import atlases, resources
 from bids_msresponse.io.dataset import VisitFiles
 from bids_msresponse.io.derivatives import write_atlas_files
 from bids_msresponse.io.images import drawn_on, read_grid, read_volume
+from bids_msresponse.io.names import suffix
 from bids_msresponse.io.spaces import load_space
 from bids_msresponse.io.tractograms import load_tractograms
 from bids_msresponse.reports.participant import VisitView, unfitted_pictures, visit_pictures
-from bids_msresponse.workflows.export import export_visit
+from bids_msresponse.workflows.export import export_lesion_table, export_visit
 from bids_msresponse.workflows.plan import Job
 from bids_msresponse.workflows.summary import write_summary
 
 Outcome = ExaminedVisit | str  # Or why the visit failed.
-MIN_MASK_IN_BRAIN = (
-    0.5  # Lesions lie within the brain, so a mask that mostly does not is misplaced.
-)
+MIN_MASK_IN_BRAIN = 0.5  # A mask that lies mostly outside the brain is misplaced.
 
 
 def _own_lesions(files: VisitFiles, path: Path, visit: Visit, template: Template) -> Volume:
-    """A user's mask in the visit's space. It is in the FLAIR's world unless on the T1w's grid."""
+    """A user's mask in the visit's space. It is in the world of the scan whose grid it has.
+
+    The best contrast for lesions is tried first, and is taken if no grid fits.
+    """
     mask = read_volume(path)
     # A probability map is cut at a half, and a mask whose values are all lower at its maximum.
     mask = mask.with_data(mask.data >= min(0.5, max(np.nanmax(mask.data), 1e-6)))
-    to_t1w, to_flair = (drawn_on(path, scan) if scan else None for scan in (files.t1w, files.flair))
-    if to_t1w is not None and to_flair is None:
-        mask = mask.moved(to_t1w)
-    else:
-        mask = mask if to_flair is None else mask.moved(to_flair)
-        mask = mask.moved(np.linalg.inv(visit.visit_to_flair))
+    contrasts = sorted(visit.scans, key=lambda contrast: contrast != visit.lesion_contrast)
+    fits = ((contrast, drawn_on(path, files.scans[contrast])) for contrast in contrasts)
+    contrast, to_scan = next((fit for fit in fits if fit[1] is not None), (contrasts[0], np.eye(4)))
+    mask = mask.moved(np.linalg.inv(visit.to_file(contrast)) @ to_scan)
     brain = resample(template.brain.moved(visit.template_to_visit), mask.grid).data
     if mask.data.any() and brain[mask.data].mean() < MIN_MASK_IN_BRAIN:
         raise ScanError(
-            f"{path.name} lies outside the brain. Give it on the FLAIR's or the T1w's grid."
+            f"{path.name} lies outside the brain. Give it on the grid of one of the visit's scans."
         )
     return mask
+
+
+def _read_scans(files: VisitFiles) -> dict[str, Volume]:
+    scans = {}
+    for contrast, path in files.scans.items():
+        with suppress(*([ScanError] if path in files.spare else [])):
+            scans[contrast] = read_volume(path)
+    return scans
 
 
 def examine_visit(files: VisitFiles, threads: int) -> Outcome:
     """Align and standardise one visit's scans, rate their quality, and find its lesions."""
     pretrained = resources.pretrained(threads)
     try:
-        t1w, flair = (read_volume(path) if path else None for path in (files.t1w, files.flair))
-        visit = prepare_visit(t1w, flair, pretrained.template)
-        quality = scan_quality(visit, pretrained)
+        visit = prepare_visit(_read_scans(files), pretrained.template)
+        visit, quality = screen_visit(visit, pretrained)
         if files.lesions:
             own = _own_lesions(files, files.lesions, visit, pretrained.template)
             return ExaminedVisit(visit, quality, own)
     except ScanError as error:
         return str(error)
-    if not visit.flair or quality.faults():
+    if not visit.lesion_contrast or quality.faults():
         return ExaminedVisit(visit, quality, None)
-    lesions = find_lesions(visit, pretrained.priors, pretrained.lesion_networks)
-    return ExaminedVisit(visit, quality, lesions)
+    return ExaminedVisit(visit, quality, find_lesions(visit, pretrained))
 
 
-def _geometry(files: VisitFiles) -> dict[str, float]:
+def _geometry(files: VisitFiles, visit: Visit) -> dict[str, float]:
     columns: dict[str, float] = {}
-    for kind, path in files.scans.items():
-        grid = read_grid(path)
+    for contrast in visit.scans:
+        grid = read_grid(files.scans[contrast])
         columns |= {
-            f"{kind}_voxel_mm3": 1000 * grid.voxel_ml,
-            f"{kind}_slice_mm": grid.spacing.max(),
+            f"{contrast}_voxel_mm3": 1000 * grid.voxel_ml,
+            f"{contrast}_slice_mm": grid.spacing.max(),
         }
     return {name: round(float(value), 3) for name, value in columns.items()}
 
 
-def _row(job: Job, files: VisitFiles, quality: Quality | None, failure: str | None) -> dict:
-    """A visit's row of the cohort table, short of its measures and its clinical columns."""
+def _origins(files: VisitFiles, fitted: FittedVisit) -> dict[str, str | None]:
+    """The columns that say which scans a visit's measures come from."""
+
+    def named(contrasts: Container[str | None]) -> str:
+        return "+".join(suffix(path) for name, path in files.scans.items() if name in contrasts)
+
+    stripped, by_network = fitted.stripped.values(), fitted.lesions and not files.lesions
+    return {
+        "volume_contrasts": named(fitted.stripped),
+        "skull_stripped": "yes" if all(stripped) else "partly" if any(stripped) else "no",
+        "lesion_contrasts": named((T1W, fitted.visit.lesion_contrast)) if by_network else None,
+        "lesion_source": "network" if by_network else "user" if files.lesions else None,
+    }
+
+
+def _row(job: Job, files: VisitFiles, failure: str | None) -> dict:
+    """What every visit has in its row of the cohort table."""
     return (
-        {"participant_id": files.participant, "session_id": files.session}
+        {"participant_id": files.participant, "session_id": files.session, "lesion_source": None}
         | {"qc_status": "fail" if failure else "pass", "qc_reason": failure, "brain_ml": np.nan}
-        | {"lesion_source": "user" if files.lesions else "network" if files.flair else None}
         | job.provenance
-        | (_geometry(files) | quality.columns() if quality else {})
     )
+
+
+def _file_names(files: VisitFiles, outcome: Outcome) -> list[str]:
+    """For the patient's page, which also tells which spare scans were unfit."""
+    kept = files.scans if isinstance(outcome, str) else outcome.visit.scans
+    unfit = [path for contrast, path in files.scans.items() if contrast not in kept]
+    return [f"{p.name} (unfit, so not used)" if p in unfit else p.name for p in files.inputs]
 
 
 def _failure(outcome: Outcome, quality: Quality | None) -> str | None:
@@ -111,27 +145,33 @@ def measure_patient(job: Job, staged: Path, *outcomes: Outcome) -> dict[str, str
     files = {visit.name: visit for visit in job.visits}
     examined = {n: o for n, o in zip(files, outcomes, strict=True) if isinstance(o, ExaminedVisit)}
     placed, qualities = place_sound_visits(examined, pretrained.template)
-    fingerprints, pictures = {}, {}
+    measures: dict[str, dict] = {}
+    pictures = {}
     if placed:
-        patient = fit_patient(placed, {n for n in placed if files[n].lesions}, atlas, pretrained)
+        user_masks = {name for name in placed if files[name].lesions}
+        patient = fit_patient(placed, user_masks, atlas, pretrained, job.ordered)
         streamlines = load_tractograms(job.settings.tractogram)
         disconnections = disconnect_visits(patient, streamlines, atlas, job.settings.disconnection)
         space = load_space(job.settings.output_space)
         for name, fitted in patient.visits.items():
             disconnection = disconnections.get(name)
             qualities[name] = fitted.quality
-            fingerprints[name] = fingerprint(fitted, patient.parcellation, disconnection)
+            measures[name] = fingerprint(patient, name, disconnection).columns(atlas.regions)
+            measures[name] |= _origins(files[name], fitted)
             export_visit(job, staged, files[name], patient, disconnection, atlas, space)
             pictures[name] = visit_pictures(patient, name, disconnection, pretrained.template)
+        export_lesion_table(job, staged, patient)
     for name in examined.keys() - placed:
         pictures[name] = unfitted_pictures(examined[name].visit, pretrained.template)
 
     rows, views = [], []
     for (name, own), outcome in zip(files.items(), outcomes, strict=True):
         failure = _failure(outcome, qualities.get(name))
-        row = _row(job, own, qualities.get(name), failure)
-        rows.append(row if failure else row | fingerprints[name].columns(atlas.regions))
-        views.append(VisitView(name, [p.name for p in own.inputs], failure, pictures.get(name, {})))
+        row = _row(job, own, failure)
+        if name in examined:
+            row |= _geometry(own, examined[name].visit) | qualities[name].columns()
+        rows.append(row if failure else row | measures[name])
+        views.append(VisitView(name, _file_names(own, outcome), failure, pictures.get(name, {})))
     write_summary(job, staged, rows, views)
     write_atlas_files(job.out, atlas)
     return {view.name: view.failure for view in views if view.failure}

@@ -1,7 +1,9 @@
-"""Reading the patients' timing so that one patient's broken file costs nobody else theirs."""
+"""Reading the patients' timing, so that one patient's broken file costs nobody else theirs."""
 
 import re
+from collections import defaultdict
 from dataclasses import dataclass
+from functools import reduce
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +11,7 @@ import pandas as pd
 
 from bids_msresponse.cohort.clinical import clinical_table
 from bids_msresponse.errors import InputError
+from bids_msresponse.imaging.contrasts import CONTRASTS
 from bids_msresponse.io.dataset import VisitFiles
 
 # Each attempt reads every patient's files. One error lists all the files that cannot be read, so
@@ -25,6 +28,28 @@ class Timing:
     unreadable: set[str]
     """The patients of whom nothing is known, because a file that applies to them is broken."""
     problems: list[str]
+
+
+def join_sessions(visits: list[VisitFiles], rows: pd.DataFrame) -> list[VisitFiles]:
+    """The visits, with a patient's sessions of one day as one if no contrast is in two of them.
+
+    It keeps the label of the session with the first contrast. `rows` are those of `Timing`.
+    """
+    times = rows.reindex(columns=["acq_time", "years_from_treatment"])
+    dates = pd.to_datetime(times["acq_time"]).dt.date
+    by_day = defaultdict(list)
+    for visit, day in zip(
+        visits, dates.where(dates.notna(), times["years_from_treatment"]), strict=True
+    ):
+        by_day[visit.participant, visit.name if pd.isna(day) else day].append(visit)
+    joined = []
+    for sessions in by_day.values():
+        contrasts = [contrast for visit in sessions for contrast in visit.scans]
+        if len(set(contrasts)) == len(contrasts):
+            sessions.sort(key=lambda visit: list(CONTRASTS).index(next(iter(visit.scans))))
+            sessions = [reduce(VisitFiles.joined, sessions)]
+        joined += sessions
+    return joined if len(joined) < len(visits) else visits
 
 
 def read_timing(dataset: Path, visits: list[VisitFiles]) -> Timing:

@@ -283,3 +283,17 @@ def test_a_new_flair_at_the_start_of_treatment_leaves_the_test_of_volumes_as_it_
     table = cohort(regions=3, effect=0.5, affected=1).filter(regex="^(?!disc_|lesion_)")
     changed = table.assign(flair_slice_mm=np.where(table["years_from_treatment"] > 0, 1, 3))
     assert p_value(changed) == pytest.approx(p_value(table))
+
+
+def test_a_scan_sets_the_acquisition_of_just_the_measures_that_came_from_it():
+    def names(naming, **columns):
+        table = pd.DataFrame({"participant_id": ["sub-1"] * 2, "t1w_slice_mm": 1.0} | columns)
+        return naming(table).nunique()
+
+    thicker = {"flair_slice_mm": [3.0, 6.0]}
+    assert names(volume_acquisition_names, volume_contrasts="T1w", **thicker) == 1
+    assert names(volume_acquisition_names, volume_contrasts="UNIT1+FLAIR", **thicker) == 2
+    assert names(volume_acquisition_names, volume_contrasts=["T1w", "T1w+T2w"]) == 2
+    assert names(volume_acquisition_names, skull_stripped=["yes", "no"]) == 2
+    assert names(acquisition_names, lesion_contrasts="T1w+FLAIR", t2w_slice_mm=[3.0, 6.0]) == 1
+    assert names(acquisition_names, lesion_contrasts="T1w+T2w", t2w_slice_mm=[3.0, 6.0]) == 2

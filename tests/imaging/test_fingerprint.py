@@ -10,8 +10,8 @@ from scipy import sparse
 from bids_msresponse.imaging.change import NO_CHANGE
 from bids_msresponse.imaging.disconnection import Disconnection
 from bids_msresponse.imaging.fingerprint import fingerprint
-from bids_msresponse.imaging.parcellation import Parcellation, Region
-from bids_msresponse.imaging.patient import FittedVisit
+from bids_msresponse.imaging.parcellation import Parcellation, Region, slab_of
+from bids_msresponse.imaging.patient import FittedVisit, Patient
 from bids_msresponse.imaging.quality import Quality
 from bids_msresponse.imaging.template import GRID
 from bids_msresponse.imaging.visit import Visit
@@ -30,16 +30,23 @@ def measured(slices):
     parcellation = Parcellation(None, sparse.csr_array(shares, (8, compartment.size)))
     lesions = Volume(np.zeros((10, 10, slices), bool), GRID.affine)
     lesions.data[:5, :5, 20:24] = lesions.data[8, 8, 20] = True
-    visit = Visit(lesions.moved(TO_VISIT), None, TO_VISIT, np.eye(4), np.nan)
+    visit = Visit({"flair": lesions.moved(TO_VISIT)}, TO_VISIT)
+    new = lesions.with_data(lesions.data & (np.arange(slices) > 22))
     change = replace(NO_CHANGE, volume_ratios=np.array([1, 0.9, 1, 1, 1, 1, 1, 1.2]))
-    fitted = FittedVisit(visit, Quality(), TO_VISIT, change, lesions)
+    whole = parcellation.brain_is_within(slab_of(lesions))
+    fitted = FittedVisit(
+        visit, Quality(), TO_VISIT, change, lesions, new, "", whole, {"flair": True}
+    )
     cut = Disconnection(None, np.array([np.nan, 0.25, 0.5, 0.75]))
-    return fingerprint(fitted, parcellation, cut).columns(REGIONS)
+    return fingerprint(Patient(None, parcellation, {"visit": fitted}), "visit", cut).columns(
+        REGIONS
+    )
 
 
 def test_volumes_are_the_mean_anatomys_under_the_visits_change_and_scale():
     assert measured(110) == pytest.approx(
         {"icv_ml": 4400, "brain_ml": 18.1, "lesion_ml": 0.202, "lesion_count": 1}
+        | {"new_lesion_ml": 0.05, "new_lesion_count": 1}
         | {"vol_base": 17.1, "vol_top": 1, "vol_ventricle": 2.4, "disc_base": 0.25, "disc_top": 0.5}
     )
 

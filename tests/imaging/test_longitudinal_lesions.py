@@ -1,5 +1,7 @@
 """Three visits' FLAIRs and masks, with round lesions whose true courses are known."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -29,17 +31,19 @@ def ball(name, visit):
     return (X - x) ** 2 + (Y - y - DRIFT_MM * (visit == 2)) ** 2 + (2 * (Z - z)) ** 2 <= 5**2
 
 
-def scanned(visit, from_user=False):
+def scanned(visit, from_user=False, contrast="flair"):
     forward = np.float32([0, DRIFT_MM * (visit == 2), 0])
-    warp = NO_CHANGE.displacement.with_data(NO_CHANGE.displacement.data + forward)
-    flair = resample(resources.template().flair, SCAN, warp.with_data(-warp.data)).data
+    warp = NO_CHANGE.deformation.with_data(NO_CHANGE.deformation.data + forward)
+    flair = resample(resources.template().like(contrast), SCAN, warp.with_data(-warp.data)).data
     mask = np.zeros(SCAN.shape, bool)
     for name, (_, shown, drawn) in LESIONS.items():
         flair += 0.8 * shown[visit] * ball(name, visit)
         mask |= bool(drawn[visit]) & ball(name, visit)
     noise = 0.02 * np.random.default_rng(visit).standard_normal(SCAN.shape, np.float32)
     flair = (1 + 0.25 * visit) * flair + noise  # Each visit has its own gain.
-    return LesionScan(Volume(flair, SCAN.affine), Volume(mask, SCAN.affine), warp, from_user)
+    return LesionScan(
+        {contrast: Volume(flair, SCAN.affine)}, Volume(mask, SCAN.affine), warp, from_user
+    )
 
 
 @pytest.fixture(scope="module")
@@ -86,3 +90,18 @@ def test_users_masks_stay_as_drawn_and_alone_say_what_is_new(brain):
     first, second = reconcile(scans, brain)
     assert (first.mask, second.mask) == (scans[0].mask, scans[1].mask)
     np.testing.assert_array_equal(second.new.data, ball("false once", 1))
+
+
+def test_what_is_new_is_unknown_between_visits_that_share_no_contrast(brain):
+    t2w = scanned(2, contrast="t2w")
+    assert reconcile([scanned(0), t2w], brain)[1].new is None
+    both = replace(scanned(0), images=scanned(0).images | scanned(0, contrast="t2w").images)
+    new = reconcile([both, t2w], brain)[1].new
+    found = [new.data[ball(name, 2)].mean() for name in ("new", "found late")]
+    assert found == pytest.approx([1, 0], abs=0.15)
+
+
+def test_a_short_slab_is_passed_over_as_the_visit_before(brain):
+    results = reconcile([scanned(0), replace(scanned(2), whole=False), scanned(2)], brain)
+    assert [result.earlier for result in results] == [None, None, 0]
+    assert results[1].new is None and results[2].new.data[ball("new", 2)].mean() > 0.85

@@ -20,7 +20,7 @@ def scanned(phantom, person, seed):
     scan = slab_average(head, np.array([2.0, 2, 4]), affine_from(rng.uniform(-3, 3, 6)))
     pose = affine_from(rng.uniform(-8, 8, 6))
     scan = add_bias_and_noise(scan, 0.04, 0.02, rng).moved(pose)
-    return Visit(scan, None, pose, np.eye(4), np.nan)
+    return Visit({"t1w": scan}, pose)
 
 
 def placed_and_faults(visits):
@@ -38,8 +38,8 @@ def own(phantom):
 def test_another_persons_visit_fails_and_leaves_no_trace(phantom, own, anchor):
     """The visit with the thinnest slices is the one that the others are first compared with."""
     other = scanned(phantom, 2, 2)
-    voxels = other.t1w.grid.respaced(np.array([2.0, 2, 3 if anchor else 5]))
-    other = Visit(resample(other.t1w, voxels), None, other.template_to_visit, np.eye(4), np.nan)
+    voxels = other.anatomical.grid.respaced(np.array([2.0, 2, 3 if anchor else 5]))
+    other = Visit({"t1w": resample(other.anatomical, voxels)}, other.template_to_visit)
     placed, faults = placed_and_faults({"other": other} | own)
     assert list(faults) == ["other"] and "does not match the patient's other" in faults["other"]
     alone, _ = placed_and_faults(own)
@@ -53,6 +53,24 @@ def test_of_two_visits_of_different_people_both_fail(phantom, own):
     assert (placed, list(faults)) == ({}, ["first", "other"])
 
 
+def test_of_two_visits_only_the_one_that_lost_a_slice_fails(own):
+    scan = own["second"].anatomical
+    short = Visit(
+        {"t1w": scan.with_data(np.delete(scan.data, 26, 2))}, own["second"].template_to_visit
+    )
+    placed, faults = placed_and_faults(own | {"second": short})
+    assert list(placed) == ["first"] and "a slice is missing" in faults["second"]
+
+
+def test_a_nose_wrapped_into_the_back_of_the_head_fails_no_visit(own):
+    scan = own["second"].anatomical
+    wrapped = scan.data.copy()
+    wrapped[30:58, :24, 8:24] += 1.3
+    visit = Visit({"t1w": scan.with_data(wrapped)}, own["second"].template_to_visit)
+    placed, faults = placed_and_faults(own | {"second": visit})
+    assert not faults and placed["second"].quality.visit_match > 0.7
+
+
 @pytest.mark.slow
 @needs_data
 def test_among_real_visits_only_the_other_persons_fails():
@@ -60,6 +78,6 @@ def test_among_real_visits_only_the_other_persons_fails():
     visits = {}
     for person, session in (("01", 1), ("12", 1), ("01", 2)):
         (path,) = DATA.glob(f"ms-longitudinal/sub-{person}/ses-{session}/anat/*_T1w.nii.gz")
-        visits[person, session] = prepare_visit(read_volume(path), None, resources.template())
+        visits[person, session] = prepare_visit({"t1w": read_volume(path)}, resources.template())
     placed, faults = placed_and_faults(visits)
     assert (list(placed), list(faults)) == ([("01", 1), ("01", 2)], [("12", 1)])

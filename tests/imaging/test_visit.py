@@ -6,8 +6,9 @@ from scipy import ndimage
 from bids_msresponse.errors import ScanError
 from bids_msresponse.imaging.affine_fit import affine_from
 from bids_msresponse.imaging.intensity import zero_background
-from bids_msresponse.imaging.quality import scan_quality
-from bids_msresponse.imaging.visit import prepare_visit
+from bids_msresponse.imaging.quality import screen_visit
+from bids_msresponse.imaging.template_alignment import align_to_template
+from bids_msresponse.imaging.visit import Visit, prepare_visit
 from bids_msresponse.imaging.volume import Grid, Volume, resample
 from bids_msresponse.io import resources
 from bids_msresponse.simulate.acquisition import add_bias_and_noise, slab_average
@@ -44,6 +45,16 @@ def test_any_background_becomes_zero(spoil):
     )
 
 
+def test_loud_noise_in_the_air_goes_and_the_head_stays(phantom):
+    """As on MP2RAGE's UNIT1, where air is as bright as grey matter."""
+    clean = thick(phantom.t1w)
+    air, brain = clean.data == 0, resample(phantom.tissue, clean.grid, nearest=True).data > 0
+    noise = np.random.default_rng(0).uniform(0, 1.4, air.shape).astype(np.float32)
+    found = zero_background(clean.with_data(np.where(air, noise, clean.data))).data
+    assert np.mean(found[air] == 0) > 0.97
+    assert np.mean(np.abs(found - clean.data)[brain] < 0.01) > 0.995
+
+
 def test_a_blank_scan_is_refused():
     with pytest.raises(ScanError, match="blank"):
         zero_background(Volume(np.zeros((20, 20, 20), np.float32), np.eye(4)))
@@ -61,16 +72,15 @@ def test_a_tilted_far_off_head_with_a_long_neck_and_a_moved_flair_is_aligned(pha
     x, y, _ = np.array(data.shape) // 2
     data[x - x // 2 : x + x // 2, y - 35 : y + 20, : below + 2] = 0.8
     t1w = Volume(data, t1w.affine @ affine_from(np.array([0, 0, -below])))
-    visit = prepare_visit(
-        t1w.moved(pose), thick(phantom.flair).moved(pose @ slip), resources.template()
-    )
+    scans = {"t1w": t1w.moved(pose), "flair": thick(phantom.flair).moved(pose @ slip)}
+    visit = prepare_visit(scans, resources.template())
     assert (
         np.abs(apply_affine(visit.template_to_visit, CORNERS) - apply_affine(pose, CORNERS)).max()
         < 3.5
     )
-    found = apply_affine(visit.visit_to_flair @ pose, CORNERS)
+    found = apply_affine(visit.to_file("flair") @ pose, CORNERS)
     assert np.abs(found - apply_affine(pose @ slip, CORNERS)).max() < 1
-    assert not scan_quality(visit, resources.pretrained()).faults()
+    assert not screen_visit(visit, resources.pretrained())[1].faults()
 
 
 @pytest.mark.parametrize(
@@ -83,5 +93,23 @@ def test_a_tilted_far_off_head_with_a_long_neck_and_a_moved_flair_is_aligned(pha
     ids=["on its side", "back to front", "not a brain"],
 )
 def test_a_scan_that_is_no_upright_brain_fails(phantom, spoil):
-    visit = prepare_visit(spoil(thick(phantom.t1w)), None, resources.template())
-    assert "not a brain" in scan_quality(visit, resources.pretrained()).faults()[0]
+    visit = prepare_visit({"t1w": spoil(thick(phantom.t1w))}, resources.template())
+    assert "not a brain" in screen_visit(visit, resources.pretrained())[1].faults()[0]
+
+
+def test_a_short_slab_beside_a_t1w_is_dropped_and_a_whole_t2w_is_kept():
+    template = resources.template()
+    t1w, t2w = (template.like(contrast) for contrast in ("t1w", "t2w"))
+    orbits = Volume(t2w.data[..., :45], t2w.affine)
+    visit = Visit({"t1w": t1w, "t2w": t2w, "pdw": orbits}, np.eye(4))
+    kept, quality = screen_visit(visit, resources.pretrained())
+    assert (list(kept.scans), quality.faults()) == (["t1w", "t2w"], [])
+    misnamed = screen_visit(Visit({"t2w": t1w}, np.eye(4)), resources.pretrained())[1]
+    assert any("fluid does not look" in fault for fault in misnamed.faults())
+
+
+def test_the_last_digits_of_a_header_move_no_alignment(phantom):
+    """They differ between copies of a file in two axis orders."""
+    scan, nudge = thick(phantom.t1w), affine_from(np.full(12, 1e-5))
+    one, other = (align_to_template(s, resources.template().t1w) for s in (scan, scan.moved(nudge)))
+    assert np.abs(apply_affine(one, CORNERS) - apply_affine(other, CORNERS)).max() < 0.01

@@ -42,14 +42,19 @@ def test_one_kind_of_scan_is_chosen_for_all_visits(tmp_path):
         (tmp_path / folder).mkdir()
         (tmp_path / folder / "T1w.json").write_text("{")
     first, second = find_visits(tmp_path, ["sub-01"])["sub-01"]
-    assert [v.t1w.name for v in (first, second)] == [
+    assert [v.scans["t1w"].name for v in (first, second)] == [
         f"sub-01_ses-{s}_acq-tse_run-2_T1w.nii.gz" for s in (1, 2)
     ]
-    assert (first.flair, second.flair.name) == (None, "sub-01_ses-2_FLAIR.nii.gz")
+    assert (first.scans.get("flair"), second.scans["flair"].name) == (
+        None,
+        "sub-01_ses-2_FLAIR.nii.gz",
+    )
     (tmp_path / "filter.json").write_text(json.dumps({"t1w": {"ceagent": "*"}}))
     assert (
         "ce-gad"
-        in find_visits(tmp_path, ["sub-01"], tmp_path / "filter.json")["sub-01"][0].t1w.name
+        in find_visits(tmp_path, ["sub-01"], tmp_path / "filter.json")["sub-01"][0]
+        .scans["t1w"]
+        .name
     )
 
 
@@ -57,7 +62,7 @@ def test_a_link_without_content_is_found_and_named(tmp_path):
     make(tmp_path, "sub-01_FLAIR.nii")
     (tmp_path / "sub-01/anat/sub-01_T1w.nii.gz").symlink_to(tmp_path / ".git/annex/absent")
     with pytest.raises(ScanError, match="sub-01_T1w.nii.gz is a link with no content"):
-        read_volume(find_visits(tmp_path, ["sub-01"])["sub-01"][0].t1w)
+        read_volume(find_visits(tmp_path, ["sub-01"])["sub-01"][0].scans["t1w"])
 
 
 def chosen(root, kinds, sidecars=None):
@@ -70,7 +75,7 @@ def chosen(root, kinds, sidecars=None):
                 path = root / f"sub-01/ses-{session}/anat/{stem}.json"
                 path.write_text(json.dumps(sidecars[kind]))
     visits = find_visits(root, ["sub-01"])["sub-01"]
-    return ["_".join(visit.t1w.name.split("_")[2:-1]) for visit in visits]
+    return ["_".join(visit.scans["t1w"].name.split("_")[2:-1]) for visit in visits]
 
 
 @pytest.mark.parametrize(
@@ -121,7 +126,7 @@ def test_a_fine_scan_beats_a_corrected_thick_one(tmp_path):
     make(tmp_path, "sub-01_acq-fine_rec-ND_T1w.nii")
     thick = nib.Nifti1Image(DATA, AFFINE * [1, 1, 5, 1])
     nib.save(thick, tmp_path / "sub-01/anat/sub-01_acq-thick_rec-DIS2D_T1w.nii")
-    assert "acq-fine" in find_visits(tmp_path, ["sub-01"])["sub-01"][0].t1w.name
+    assert "acq-fine" in find_visits(tmp_path, ["sub-01"])["sub-01"][0].scans["t1w"].name
 
 
 def test_a_broken_sidecar_does_not_stop_the_choice(tmp_path):
@@ -136,24 +141,29 @@ def test_every_visit_with_images_is_measured_or_listed_with_its_reason(tmp_path)
         "sub-01_ses-1_T2w.nii",
         "sub-01_ses-2_T2w.nii",
         "sub-01_ses-2_PDw.nii.gz",
-        "sub-01_ses-3_UNIT1.nii",
+        "sub-01_ses-3_acq-uni_UNIT1.nii",
         "sub-01_ses-4_acq-scout_T1w.nii",
         "sub-01_ses-4_part-phase_FLAIR.nii",
+        "sub-01_ses-5_T2starw.nii",
         "sub-01_ses-10_acq-other_T1w.nii",
-        "sub-02_T2w.nii",
+        "sub-01_ses-10_T2w.nii",
+        "sub-02_T2starw.nii",
     )
     (tmp_path / "sub-01/ses-11/dwi").mkdir(parents=True)
     (tmp_path / "sub-01/ses-11/dwi/sub-01_ses-11_dwi.nii").touch()
-    (tmp_path / "filter.json").write_text(json.dumps({"t1w": {"acquisition": "tse"}}))
+    (tmp_path / "filter.json").write_text(json.dumps({"t1w": {"acquisition": ["tse", "uni"]}}))
     found = find_visits(tmp_path, ["sub-01"], tmp_path / "filter.json")["sub-01"]
     reasons = {visit.name: visit.reason for visit in skipped_visits(tmp_path, "sub-01", found)}
-    assert [visit.session for visit in found] == ["ses-1"]
+    assert {visit.session: list(visit.scans) for visit in found} == {
+        "ses-1": ["t1w", "t2w"],
+        "ses-2": ["t2w", "pdw"],
+        "ses-3": ["t1w"],
+    }
     assert reasons == {
-        "sub-01 ses-2": "it has no T1w or FLAIR scan, only PDw, T2w",
-        "sub-01 ses-3": "it has no T1w or FLAIR scan, only UNIT1",
-        "sub-01 ses-4": "its T1w and FLAIR scans are all localisers, or are not magnitude images",
-        "sub-01 ses-10": "the filter file rejects its T1w and FLAIR scans",
-        "sub-01 ses-11": "it has no T1w or FLAIR scan",
+        "sub-01 ses-4": "its scans are all localisers, or are not magnitude images",
+        "sub-01 ses-5": "it has no T1w, UNIT1, FLAIR, T2w or PDw scan, only T2starw",
+        "sub-01 ses-10": "the filter file rejects its scans",
+        "sub-01 ses-11": "it has no T1w, UNIT1, FLAIR, T2w or PDw scan",
     }
     assert "ses-10" not in [visit.session for visit in skipped_visits(tmp_path, "sub-01")]
     assert [visit.name for visit in skipped_visits(tmp_path, "sub-02")] == ["sub-02"]

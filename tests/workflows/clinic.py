@@ -44,7 +44,7 @@ def write_scans(scans, patients=3, seed=0):
 
 
 def _examine(files, *_):
-    rng = np.random.default_rng(list(hashlib.sha256(files.t1w.read_bytes()).digest()))
+    rng = np.random.default_rng(list(hashlib.sha256(files.inputs[0].read_bytes()).digest()))
     volumes = rng.normal([1100, 8, 8], [5, 0.05, 0.05])
     return dict(zip(("brain_ml", "vol_thalamus_L", "vol_thalamus_R"), volumes, strict=True))
 

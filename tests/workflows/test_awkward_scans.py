@@ -85,6 +85,11 @@ def test_every_form_gives_the_clean_scans_measures(awkward, form):
     assert change["brain_ml"] < 0.004 and change.median() < 0.01
 
 
+def test_a_stripped_scan_is_an_acquisition_of_its_own(awkward):
+    assert awkward.rows.index[awkward.rows.skull_stripped == "yes"].tolist() == ["stripped"]
+    assert awkward.rows.qc_scale_percent.isna().tolist() == list(awkward.rows.index == "stripped")
+
+
 def test_left_stays_left(awkward):
     assert (
         awkward.rows.vol_lateral_ventricle_L > 1.15 * awkward.rows.vol_lateral_ventricle_R

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import SimpleITK as sitk
 
-from bids_msresponse.imaging.affine_fit import affine_from
+from bids_msresponse.imaging.affine_fit import Alignment, affine_from
 from bids_msresponse.imaging.anatomy import Anatomy
 from bids_msresponse.imaging.change import NO_CHANGE
 from bids_msresponse.imaging.disconnection import Disconnection
@@ -42,13 +42,14 @@ def exported(request, tmp_path_factory):
     scans = {"t1w": folder / "T1w.nii", "flair": folder / "FLAIR.nii"}
     for kind, pose in (("t1w", TO_T1W), ("flair", T1W_TO_FLAIR @ TO_T1W)):
         write_scan(scans[kind], template.t1w.moved(pose), ELSEWHERE[kind], *request.param)
-    visit = Visit(template.t1w.moved(TO_T1W), None, TO_T1W, T1W_TO_FLAIR, np.nan)
+    both = dict.fromkeys(scans, template.t1w.moved(TO_T1W))
+    visit = Visit(both, TO_T1W, {"flair": Alignment(T1W_TO_FLAIR, 1.0)})
     fitted = FittedVisit(visit, Quality(), TO_T1W, lesions=template.brain)
-    anatomy = Anatomy(None, template.brain, Deformation(*[NO_CHANGE.displacement] * 2), 1.0)
+    anatomy = Anatomy(None, template.brain, Deformation(*[NO_CHANGE.deformation] * 2), 1.0)
     export_visit(
         SimpleNamespace(dataset=folder, settings=SimpleNamespace(disconnection="share")),
         folder,
-        SimpleNamespace(name="visit", stem="out", scans=scans, lesions=None, **scans),
+        SimpleNamespace(name="visit", stem="out", scans=scans, lesions=None),
         Patient(anatomy, Parcellation(template.brain, None), {"visit": fitted}),
         Disconnection(template.t1w, None),
         SimpleNamespace(name="a"),

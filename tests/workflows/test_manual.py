@@ -54,7 +54,8 @@ def test_the_manual_builds_and_gives_the_quality_limits(tmp_path):
         check=True,
     )
     page = (ROOT / "docs/outputs.md").read_text("utf-8")
-    assert all(f"`qc_{name}` | {low} " in page for name, (low, *_) in LIMITS.items())
+    for name, (low, high, _) in LIMITS.items():
+        assert f"`qc_{name}` | {low if low >= 0 else high} " in page
 
 
 def test_the_tutorial(copied, tmp_path, monkeypatch):

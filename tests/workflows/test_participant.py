@@ -62,7 +62,19 @@ def test_known_atrophy_and_lesions_are_recovered(processed):
     assert new.sum() / mask.sum() == pytest.approx(
         1 - np.divide(*processed.truth.lesion_ml), abs=0.12
     )
+    assert table.loc[0, ["new_lesion_count", "new_lesion_ml"]].isna().all()
+    assert table.new_lesion_count[1] == pytest.approx(processed.truth.lesion_count.diff()[1], abs=1)
     assert (table.filter(like="disc_").diff().iloc[1] > 0).mean() > 0.5
+
+
+def test_the_table_of_lesions_adds_up_to_the_fingerprints(processed):
+    table, lesions = (
+        read(processed.out / f"sub-01/sub-01_{n}.tsv") for n in ("fingerprints", "lesions")
+    )
+    totals = lesions.groupby("session_id")[["volume_ml", "new_ml"]].sum(min_count=1)
+    np.testing.assert_allclose(totals, table[["lesion_ml", "new_lesion_ml"]], atol=0.01)
+    origins = table[["volume_contrasts", "lesion_contrasts", "skull_stripped"]]
+    assert origins.drop_duplicates().values.tolist() == [["T1w+FLAIR", "T1w+FLAIR", "no"]]
 
 
 def test_itk_applies_the_transforms_as_the_product_does(processed):
@@ -218,7 +230,9 @@ def test_own_atlas_space_tractogram_and_masks_with_incomplete_visits(copied, tmp
     assert result.returncode == 0, result.stderr
     first, second = read(out / "sub-01/sub-01_fingerprints.tsv").to_dict("records")
     assert 5 < first["vol_thalamus_L"] < 16
-    assert pd.isna([first["vol_vertex"], first["lesion_ml"], second["vol_thalamus_L"]]).all()
+    assert second["vol_thalamus_L"] == pytest.approx(first["vol_thalamus_L"], rel=0.15)
+    assert (first["volume_contrasts"], second["volume_contrasts"]) == ("T1w", "FLAIR")
+    assert pd.isna([first["vol_vertex"], first["lesion_ml"], second["new_lesion_ml"]]).all()
     assert second["disconnection"].startswith("any-") and np.isfinite(second["disc_vertex"])
     np.testing.assert_array_equal(
         array(out / f"{SECOND}_label-L_mask.nii.gz"),

@@ -111,20 +111,20 @@ def test_a_visit_whose_scan_changed_or_went_stays_out_of_the_folder(clinic, tmp_
         assert read(folder / "group/left_out.tsv").cause.tolist().count("stale") == 2
 
 
-def test_a_visit_without_a_t1w_or_flair_is_named_by_both_levels(clinic):
+def test_a_visit_without_a_known_contrast_is_named_by_both_levels(clinic):
     scans, out = clinic
     (scans / "sub-01/ses-4/anat").mkdir(parents=True)
-    (scans / "sub-01/ses-4/anat/sub-01_ses-4_T2w.nii").touch()
+    (scans / "sub-01/ses-4/anat/sub-01_ses-4_T2starw.nii").touch()
     for flags in ((), ("--dry-run",)):
-        assert "sub-01 ses-4: it has no T1w or FLAIR" in measure(scans, out, *flags).stderr
+        assert "sub-01 ses-4: it has no T1w, UNIT1" in measure(scans, out, *flags).stderr
     analysed(scans, out)
     left_out = read(out / "group/left_out.tsv").query("session_id == 'ses-4'")
-    assert left_out.reason.str.contains("only T2w").tolist() == [True]
+    assert left_out.reason.str.contains("only T2starw").tolist() == [True]
 
 
 def test_fingerprints_name_their_weights_and_others_do_not_pool(clinic, tmp_path):
     _, out = clinic
-    assert set(analysed(out, out).networks) == {networks_digest()} == {FIRST_NETWORKS}
+    assert set(analysed(out, out).networks) == {networks_digest()} != {FIRST_NETWORKS}
     other = read(out / "group/cohort.tsv").assign(networks="0f0f0f0f")
     other.assign(brain_ml=other.brain_ml + 9).to_csv(tmp_path / "other.csv", index=False)
     result = call(out, tmp_path / "pooled", "group", "--pool", tmp_path / "other.csv")

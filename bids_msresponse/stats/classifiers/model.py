@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 
 from bids_msresponse.errors import InputError
 from bids_msresponse.io.files import write_json
-from bids_msresponse.settings import FORMAT_VERSION
+from bids_msresponse.settings import RESULTS_VERSION
 from bids_msresponse.stats.classifiers.discriminant import fit_discriminant
 from bids_msresponse.stats.classifiers.predictors import JOINT
 from bids_msresponse.stats.contrast import MIN_NOISE_DEGREES_OF_FREEDOM
@@ -71,7 +71,7 @@ class Model(_Checked):
         How long after the start volumes enter a slope, so that it holds no pseudoatrophy.
     """
 
-    format_version: int = Field(ge=1, le=FORMAT_VERSION)
+    format_version: int = Field(ge=1, le=RESULTS_VERSION)
     design: Literal["before-after", "two-arm", "multi-arm", "matched"]
     verdict: Literal["effect", "changed", "not-detected"]
     provenance: dict[str, str]
@@ -133,7 +133,7 @@ def fit_model(
 
     return Model.model_validate(
         {
-            "format_version": FORMAT_VERSION,
+            "format_version": RESULTS_VERSION,
             "design": design.name,
             "verdict": verdict.value,
             "volumes_from_years": design.classified_from,

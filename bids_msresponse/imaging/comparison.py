@@ -1,0 +1,166 @@
+"""How a patient's scans of one contrast differ from their mean, at a fixed set of points."""
+
+import numpy as np
+from scipy import ndimage
+
+from bids_msresponse.imaging.harmonisation import match_quantiles
+from bids_msresponse.imaging.volume import Grid, Volume, sample
+
+GAIN_MM = 7.0  # Differences in brightness that are smoother than this are the coil's, not change.
+CONTRAST_MM = 2.4  # The window in which brightness and contrast may differ between visits.
+WINDOW_RADIUS_SDS = 2.5
+OUTLIER_SDS = 4.0  # The size of residual that gets half weight.
+
+
+class SamplePoints:
+    """One point in each cell of `grid` that is `inside`, at which scans are compared.
+
+    Points lie at random within a cube of `jitter_mm`, the size of the images' voxels. Midway
+    between voxels, trilinear interpolation would understate every displacement.
+    """
+
+    def __init__(self, grid: Grid, inside: np.ndarray, jitter_mm: float) -> None:
+        self.grid, self.inside = grid, inside
+        jitter = np.random.default_rng(0).random((*grid.shape, 3), np.float32)[inside] - 0.5
+        self.mm = grid.points(inside) + jitter_mm * jitter
+        (self._box,) = ndimage.find_objects(inside.view(np.uint8))
+
+    def as_images(self, values: np.ndarray) -> np.ndarray:
+        """(row, point) values as (row, x, y, z), with 0 elsewhere."""
+        images = np.zeros((len(values), *self.grid.shape), np.float32)
+        images[:, self.inside] = values
+        return images
+
+    def local_sums(self, values: np.ndarray, sigma_mm: float) -> np.ndarray:
+        """Gaussian-weighted sums of (row, point) `values` around each point."""
+        inside = self.inside[self._box]
+        cells, sums = np.flatnonzero(inside), np.empty(values.shape, np.float32)
+        sigma = sigma_mm / self.grid.spacing[0]
+        # As products with one matrix for each axis, which take a fifth of SciPy's filter's time.
+        x, y, z = (
+            ndimage.gaussian_filter1d(
+                np.eye(size, dtype=np.float32), sigma, mode="constant", truncate=WINDOW_RADIUS_SDS
+            )
+            for size in inside.shape
+        )
+        image = np.zeros(inside.shape, np.float32)
+        for row, out in zip(values, sums, strict=True):
+            image.ravel()[cells] = row
+            out[:] = (x @ (y @ (image @ z)).reshape(len(x), -1)).ravel()[cells]
+        return sums
+
+    def local_residuals(self, y: np.ndarray, x: np.ndarray, used: np.ndarray) -> np.ndarray:
+        """Of a linear regression of `y` on `x` around each point. All three are (point,).
+
+        With the mean image as x, this removes local brightness and contrast, which move no edge.
+        """
+        sums = self.local_sums(np.array([used, x, x**2, y, y * x]) * used, CONTRAST_MM)
+        mean_x, mean_xx, mean_y, mean_xy = sums[1:] / (sums[0] + 1e-6)
+        slope = (mean_xy - mean_y * mean_x) / (mean_xx - mean_x * mean_x + 1e-3)
+        return used * (y - mean_y - slope * (x - mean_x))
+
+
+def _derivatives(image: Volume, points: np.ndarray) -> np.ndarray:
+    """(2, axis, point): the first and second central differences, per mm; 0 at the slab's edge."""
+
+    def offset_by(mm: float) -> np.ndarray:
+        return np.array([sample(image, points + step, np.nan) for step in mm * np.eye(3)])
+
+    second = offset_by(1) + offset_by(-1) - 2 * sample(image, points, np.nan)
+    return np.nan_to_num([offset_by(0.5) - offset_by(-0.5), second])
+
+
+class Comparison:
+    """How each scan differs from their mean, apart from its gain, its contrast and its blur.
+
+    Parameters
+    ----------
+    images
+        From `match_resolution`.
+    seen : (scan, point)
+        Whether the scan has usable data there. `shared` marks the points that two or more see.
+    displacements
+        Each scan's first (3, point) displacements in mm.
+
+    Attributes
+    ----------
+    mean : (point,)
+        The mean image. `gradient` and `curvature`, (axis, point), are its first two derivatives.
+    gains : (scan, point)
+        The smooth factor that brings each scan to the mean's brightness.
+    blurs : (scan, axis)
+        Each scan's blur that no header shows, as from motion, which would otherwise read as loss.
+        To first order, a blur adds a multiple of the curvature.
+    """
+
+    def __init__(
+        self,
+        images: list[Volume],
+        points: SamplePoints,
+        seen: np.ndarray,
+        displacements: list[np.ndarray],
+    ) -> None:
+        self.images, self.points = images, points
+        values = self._sampled(displacements)
+        self.seen = seen & np.isfinite(values)
+        self.shared = self.seen.sum(axis=0) > 1
+        self.mean = self._mean(np.nan_to_num(values))
+        derivatives = np.array(
+            [_derivatives(i, points.mm + d.T) for i, d in zip(images, displacements, strict=True)]
+        )
+        self.gradient, self.curvature = self._mean(np.moveaxis(derivatives, 0, -2)) * self.shared
+        self.blur_regressors = self.unexplained(self.curvature)
+        self.gains = np.ones(self.seen.shape, np.float32)
+        self.blurs = np.zeros((len(images), 3), np.float32)
+
+    def unexplained(self, rows: np.ndarray) -> np.ndarray:
+        """What a change of local brightness and contrast cannot mimic of (row, point) images."""
+        return np.array([self.points.local_residuals(row, self.mean, self.shared) for row in rows])
+
+    def _mean(self, values: np.ndarray) -> np.ndarray:
+        """Of (..., scan, point) `values`, over the scans that see each point."""
+        counts = np.maximum(self.seen.sum(axis=0, dtype=np.float32), 1)
+        return (values * self.seen).sum(axis=-2) / counts
+
+    def _sampled(self, displacements: list[np.ndarray]) -> np.ndarray:
+        moved = (self.points.mm + displacement.T for displacement in displacements)
+        return np.array([sample(i, p, np.nan) for i, p in zip(self.images, moved, strict=True)])
+
+    def _harmonised(self, displacements: list[np.ndarray]) -> np.ndarray:
+        """(scan, point) intensities at the displaced points, under the gains and blurs so far."""
+        values = self._sampled(displacements)
+        self.seen &= np.isfinite(values)
+        counts = self.seen.sum(axis=0)
+        values = np.nan_to_num(values) * self.gains - self.blurs @ self.curvature
+        return match_quantiles(values, counts == counts.max())
+
+    def residuals(self, displacements: list[np.ndarray]) -> np.ndarray:
+        """(scan, point), for each scan's (3, point) displacements in mm.
+
+        Each call also refines the mean, the gains and the blurs.
+        """
+        values = self._harmonised(displacements)
+        self.mean, residuals = self._mean(values), np.empty_like(values)
+        for scan, (row, used) in enumerate(zip(values, self.seen, strict=True)):
+            wanted, own = self.points.local_sums(np.array([self.mean, row]) * used, GAIN_MM) + 1e-3
+            self.gains[scan] *= wanted / own
+            residuals[scan] = self.points.local_residuals(row - self.mean, self.mean, used)
+        blurs = np.linalg.lstsq(self.blur_regressors.T, residuals.T)[0].T
+        self.blurs += blurs
+        return residuals - blurs @ self.blur_regressors * self.seen
+
+    def noise(self, residuals: np.ndarray) -> float:
+        """The typical squared residual of one scan at one point."""
+        squares = np.square(residuals).sum(axis=0)[self.shared]
+        return (
+            float(np.median(squares / np.maximum(self.seen.sum(axis=0)[self.shared] - 1, 1))) + 1e-7
+        )
+
+    def robust_weights(self, residuals: np.ndarray) -> np.ndarray:
+        """(point,) Cauchy weights, which discount gross differences such as enhancing vessels.
+
+        They are the same for every scan. What a displacement of 1 mm would explain is not gross.
+        """
+        squares = np.square(residuals).sum(axis=0)
+        noise = OUTLIER_SDS**2 * np.median(squares[self.shared]) + 1e-6
+        return 1 / (1 + squares / (noise + len(residuals) * np.square(self.gradient).sum(axis=0)))

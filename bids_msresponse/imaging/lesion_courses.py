@@ -1,0 +1,95 @@
+"""Each lesion's place in the brain, and its volume at each visit.
+
+References
+----------
+Filippi et al. (2019). Assessment of lesions on magnetic resonance imaging in multiple sclerosis:
+practical guidelines. Brain 142, 1858-1875: the places, by what a lesion touches.
+"""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+import numpy as np
+from nibabel.affines import apply_affine
+from scipy import ndimage
+
+from bids_msresponse.imaging.lesions import TOUCHING
+from bids_msresponse.imaging.longitudinal_lesions import MIN_LESION_ML
+from bids_msresponse.imaging.patient import FittedVisit, Patient
+from bids_msresponse.imaging.template import GRID, Tissue
+from bids_msresponse.imaging.volume import Volume, resample, sample
+
+TOUCHING_MM = 2  # Neither the mask nor the tissue's border is surer than that.
+BELOW_TENTORIUM = [Tissue.CEREBELLAR_CORTEX, Tissue.CEREBELLAR_WHITE_MATTER, Tissue.BRAIN_STEM]
+
+
+class Place(StrEnum):
+    """Where a lesion lies. The first that applies is taken."""
+
+    INFRATENTORIAL = "infratentorial"
+    PERIVENTRICULAR = "periventricular"
+    JUXTACORTICAL = "juxtacortical"
+    DEEP = "deep"
+
+
+@dataclass(frozen=True, eq=False)
+class LesionCourse:
+    """One lesion. Those that ever touch are one at every visit."""
+
+    place: Place
+    template_mm: np.ndarray
+    """Its (3,) centre in the default template."""
+    volumes_ml: dict[str, float]
+    """By the name of each visit that shows lesions."""
+    new_ml: dict[str, float]
+    """The part of that which is new; NaN where the visit has no earlier one to compare with."""
+
+
+def _mean_anatomy_voxels(fitted: FittedVisit, mask: Volume) -> tuple[np.ndarray, ...]:
+    """The index into `GRID` of each voxel of one of the visit's masks."""
+    points = mask.grid.points(mask.data)
+    points -= sample(fitted.lesion_displacement(), points)
+    voxels = apply_affine(np.linalg.inv(GRID.affine), points).round().astype(int)
+    return tuple(np.clip(voxels, 0, np.subtract(GRID.shape, 1)).T)
+
+
+def _place(lesion: np.ndarray, tissue: np.ndarray) -> Place:
+    """For a mask and the tissue classes, in one box that leaves room around it."""
+    if np.isin(tissue[lesion], BELOW_TENTORIUM).sum() > (tissue[lesion] > 0).sum() / 2:
+        return Place.INFRATENTORIAL
+    touched = tissue[ndimage.distance_transform_edt(~lesion) <= TOUCHING_MM]
+    if Tissue.VENTRICLE in touched:
+        return Place.PERIVENTRICULAR
+    return Place.JUXTACORTICAL if Tissue.CORTEX in touched else Place.DEEP
+
+
+def follow_lesions(patient: Patient) -> list[LesionCourse]:
+    """The connected components of all visits' masks in the mean anatomy, the largest first."""
+    masks = {n: v.lesions for n, v in patient.visits.items() if v.lesions and v.shows_all_lesions}
+    ever = np.zeros(GRID.shape, bool)
+    for name, mask in masks.items():
+        ever |= resample(mask, GRID, patient.visits[name].lesion_displacement()).data >= 0.5
+        ever[_mean_anatomy_voxels(patient.visits[name], mask)] = True
+    components, count = ndimage.label(ever, TOUCHING)
+
+    def volumes_ml(fitted: FittedVisit, mask: Volume | None) -> np.ndarray:
+        if mask is None:
+            return np.full(count + 1, np.nan)
+        sizes = np.bincount(components[_mean_anatomy_voxels(fitted, mask)], minlength=count + 1)
+        return sizes * mask.grid.moved(fitted.patient_to_visit).voxel_ml
+
+    whole = {name: volumes_ml(patient.visits[name], mask) for name, mask in masks.items()}
+    new = {n: volumes_ml(patient.visits[n], patient.visits[n].new_lesions) for n in masks}
+    courses = []
+    for number, tight in enumerate(ndimage.find_objects(components), 1):
+        own, own_new = ({n: float(ml[number]) for n, ml in kind.items()} for kind in (whole, new))
+        if max(own.values()) < MIN_LESION_ML:
+            continue
+        box = tuple(slice(max(s.start - TOUCHING_MM, 0), s.stop + TOUCHING_MM) for s in tight)
+        lesion = components[box] == number
+        place = _place(lesion, patient.anatomy.probabilities[box].argmax(axis=-1))
+        middle = np.argwhere(lesion).mean(axis=0) + [s.start for s in box]
+        centre = apply_affine(GRID.affine, middle[None])
+        centre += sample(patient.anatomy.to_template.forward, centre)
+        courses.append(LesionCourse(place, centre[0], own, own_new))
+    return sorted(courses, key=lambda course: -max(course.volumes_ml.values()))
