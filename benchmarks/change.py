@@ -14,7 +14,7 @@ from benchmarks.common import report, run_parts
 from benchmarks.fitting import Fit, difference, examine, read_scans
 from bids_msresponse.imaging.contrasts import FLAIR, T1W, T2W
 from bids_msresponse.imaging.lesions import TOUCHING
-from bids_msresponse.imaging.patient import place_sound_visits
+from bids_msresponse.imaging.patient import ExaminedVisit, place_sound_visits
 from bids_msresponse.imaging.quality import screen_visit
 from bids_msresponse.imaging.template import GRID, Tissue
 from bids_msresponse.imaging.visit import prepare_visit
@@ -29,11 +29,13 @@ from bids_msresponse.simulate.acquisition import (
     with_motion,
 )
 from bids_msresponse.simulate.scans import lesion_balls
+from training import raters
 
 THREE = (T1W, FLAIR, T2W)
 PAIRS = ("12", "01")  # Settings were chosen on the second.
+RESCANNED, SAME_DAY = ("1004",), ("07",)  # Settings were chosen on the other rescan, of sub-1003.
 SLICE_MM = 3.0
-RECOVERY_HEADS, ICV_HEADS = (11, 12), range(11, 16)
+RECOVERY_HEADS, ICV_HEADS = (11, 12), range(11, 15)
 WHOLE = heads.scaling, heads.flow, heads.erosion
 LOCAL = heads.thalamic_focus, heads.thalamic_flow, heads.thalamic_squeeze
 THALAMI = ["thalamus_L", "thalamus_R"]
@@ -146,7 +148,7 @@ def intracranial(args):
 
 def one_day(args):
     """ms-isotropic's four stripped scans of one day as separate visits, against the plain T1w"""
-    for person in ("07", "19"):
+    for person in SAME_DAY:
         stem = args.data / f"ms-isotropic/sub-{person}/anat/sub-{person}"
         visits = [read_scans(stem, [contrast]) for contrast in THREE]
         fit = Fit.of(*visits, read_scans(Path(f"{stem}_ce-gadolinium"), [T1W]))
@@ -157,7 +159,7 @@ def one_day(args):
 
 def rescans(args):
     """real stripped rescans, at 1 mm and at 6 mm with three pairs of slice offsets"""
-    for person in ("1003", "1004"):
+    for person in RESCANNED:
         raw = [labelled(args, person, session)[0] for session in (1, 2)]
         fit = Fit.of(*({T1W: scan} for scan in raw))
         report(f"sub-{person} at 1 mm", **difference(fit.volumes()))
@@ -214,6 +216,23 @@ def quality(args):
             report(
                 "  moves", brain=change["brain"], median_region=change.drop("brain").abs().median()
             )
+
+
+def sound_scans(args):
+    """the other real MS scans, which must all pass"""
+    pretrained = resources.pretrained()
+    for dataset in ("ms-followup", "ms-thick-slice"):
+        patients = {}
+        for name in raters.rated_visits(args.data, dataset):
+            visit = raters.load_visit(args.data, name, THREE)
+            kept, alone = screen_visit(visit, pretrained)
+            if kept.scans.keys() != visit.scans.keys():
+                report(name, unfit=visit.scans.keys() - kept.scans.keys())
+            patients.setdefault(name.split("/")[1], {})[name] = ExaminedVisit(kept, alone, None)
+        for visits in patients.values():
+            for name, own in place_sound_visits(visits, pretrained.template)[1].items():
+                figures = {k: getattr(own, k) for k in ("ghosting", "visit_match", "slice_gap")}
+                report(name, faults=own.faults(), **figures)
 
 
 def _rescanned(scans, rng):
@@ -314,4 +333,4 @@ def arguments(parser):
 
 if __name__ == "__main__":
     parts = [real_pairs, scanner, recovery, intracranial, one_day, rescans, formats, quality]
-    run_parts(__doc__, [*parts, new_lesions, peer], arguments)
+    run_parts(__doc__, [*parts, sound_scans, new_lesions, peer], arguments)

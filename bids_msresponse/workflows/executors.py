@@ -15,9 +15,9 @@ import psutil
 from bids_msresponse.workflows.graph import JobResult, process_patient
 from bids_msresponse.workflows.plan import Job
 
-# Measured by benchmarks/speed.py, with a margin.
+# Rough figures with a margin; benchmarks/speed.py measures them.
 PATIENT_MB, SCAN_MB = 2800, 80
-VISIT_SECONDS = 35
+VISIT_SECONDS = 50
 
 
 def memory_mb(job: Job) -> int:

@@ -152,7 +152,8 @@ def code_digest() -> str:
 @cache
 def networks_digest() -> str:
     """The `networks` column: a short digest of the networks' weights."""
-    return digest_of(*_content(sorted(PACKAGE.glob("resources/*.onnx"))))[:8]
+    # The letter keeps a spreadsheet from reading digits such as 0279e806 as a number.
+    return "n" + digest_of(*_content(sorted(PACKAGE.glob("resources/*.onnx"))))[:8]
 
 
 def _provenance(settings: Processing, atlas: AtlasFiles | None) -> dict[str, str]:
