@@ -20,6 +20,7 @@ SHIFTS = np.linspace(-1.5, 1.5, 9)  # In slices.
 SIDE_MM, MIN_SIDE_SLICES = 9.0, 2  # A jump is between the medians of so much on either side.
 MIN_CORRELATION = 0.5  # A slice that matches no better has no known place.
 THICKEST_REFERENCE = 1.4  # In slices. A thicker one cannot place them.
+THINNEST_MM = 1.9  # Sound scans with 1 mm slices have jumps of 0.7 mm against each other.
 
 AIR_VOXEL_MM, AIR_MARGIN_MM, MIN_AIR_VOXELS = 3.0, 4.0, 200
 HEAD_LEVEL = 0.5  # In units of typical brain: above any ghost that leaves a scan worth reading.
@@ -85,24 +86,27 @@ def slice_gap(scan: Volume, reference: Volume, brain: Volume) -> float:
     """The most anatomy, in slices, that `scan` skips between two slices and `reference` has.
 
     Each slice is placed in the reference by correlation. A lost slice shows as a step of 1 in those
-    places; a scanner's distortion, as a gentle slope. NaN if the reference cannot tell.
+    places; a scanner's distortion, as a gentle slope. NaN if the slices are too thin to
+    place, or the reference cannot tell.
 
     Parameters
     ----------
     scan, reference, brain
         Two scans of one head and a mask of its brain, aligned in one space.
     """
-    jumps = []
-    for axis in _stacking_axes(scan):
-        step = scan.affine[:3, axis]
-        if np.abs(step @ reference.affine[:3, :3]).max() > THICKEST_REFERENCE * (step @ step):
-            continue
-        shifts = _slice_shifts(scan, reference, brain, axis)
-        side = max(round(SIDE_MM / scan.grid.spacing[axis]), MIN_SIDE_SLICES)
-        if len(shifts := shifts[np.isfinite(shifts)]) >= 2 * side:
-            medians = np.median(sliding_window_view(shifts, side), axis=1)
-            jumps.append(float((medians[side:] - medians[:-side]).max()))
-    return max(jumps, default=np.nan)
+    axis = slice_axis(scan)
+    step, slice_mm = scan.affine[:3, axis], scan.grid.spacing[axis]
+    reference_mm = np.abs(step @ reference.affine[:3, :3]).max() / slice_mm
+    if slice_mm < THINNEST_MM or reference_mm > THICKEST_REFERENCE * slice_mm:
+        return np.nan
+    shifts, side = (
+        _slice_shifts(scan, reference, brain, axis),
+        max(round(SIDE_MM / slice_mm), MIN_SIDE_SLICES),
+    )
+    if len(shifts := shifts[np.isfinite(shifts)]) < 2 * side:
+        return np.nan
+    medians = np.median(sliding_window_view(shifts, side), axis=1)
+    return float((medians[side:] - medians[:-side]).max())
 
 
 def ghosting(scan: Volume) -> float:
