@@ -10,7 +10,7 @@ from bids_msresponse.cohort.acquisitions import (
     volume_acquisition_names,
 )
 from bids_msresponse.cohort.clinical import clinical_table
-from tests.helpers import cohort, needs_data
+from tests.helpers import cohort, design_of, needs_data
 from tests.sidecars import MPRAGE, real_sidecars, write_visit
 
 VISIT = {
@@ -297,3 +297,9 @@ def test_a_scan_sets_the_acquisition_of_just_the_measures_that_came_from_it():
     assert names(volume_acquisition_names, skull_stripped=["yes", "no"]) == 2
     assert names(acquisition_names, lesion_contrasts="T1w+FLAIR", t2w_slice_mm=[3.0, 6.0]) == 1
     assert names(acquisition_names, lesion_contrasts="T1w+T2w", t2w_slice_mm=[3.0, 6.0]) == 2
+
+
+def test_a_new_t1w_at_the_start_withholds_even_where_only_volumes_are_left():
+    table = cohort(regions=3, effect=0.5, affected=1)
+    changed = table.assign(t1w_slice_mm=np.where(table["years_from_treatment"] > 0, 1, 3))
+    assert "coincides" in design_of(changed).why_withheld()

@@ -105,7 +105,8 @@ def with_other_volumes(
     for name in changes:
         in_time = visit_years(table).dropna().sort_values(kind="stable").index
         volumes["brain_ml"] = brain_from_change(changes.loc[in_time, name], patient[in_time])
-    replaced = list(filter(is_volume, table.columns)) if volumes.filter(like="vol_").size else []
+    own = [*filter(is_volume, table.columns), "volume_contrasts", "skull_stripped"]
+    replaced = own if volumes.filter(like="vol_").size else []
     table = table.drop(columns=[*replaced, *volumes.columns], errors="ignore").join(volumes).copy()
     if "icv_ml" in table:
         table["icv_ml"] = table["icv_ml"].groupby(patient).transform("median")

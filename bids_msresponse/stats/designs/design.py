@@ -10,7 +10,6 @@ import pandas as pd
 
 from bids_msresponse.cohort.eligibility import Admission
 from bids_msresponse.cohort.measures import is_measure, is_volume
-from bids_msresponse.cohort.protocols import LESION_COLUMNS
 from bids_msresponse.settings import Analysis
 from bids_msresponse.stats.contrast import Contrast, Estimate, permuted_within
 from bids_msresponse.stats.description import describe_cohort, without_slopes
@@ -162,7 +161,7 @@ class Design(ABC):
         """Return the design on as many measures as can give a verdict, which is usually all."""
         if self.why_withheld() == SCANNER_COINCIDES and any(map(is_volume, self.visits.columns)):
             lesions = [c for c in self.visits.columns if is_measure(c) and not is_volume(c)]
-            visits = self.visits.drop(columns=[*lesions, *LESION_COLUMNS], errors="ignore")
+            visits = self.visits.drop(columns=lesions).assign(lesion_contrasts="", lesion_source="")
             volumes = type(self)(visits, self.settings, (*self.remarks, FLAIR_COINCIDES))
             if volumes.why_withheld() != SCANNER_COINCIDES:
                 return volumes
