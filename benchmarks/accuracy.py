@@ -13,7 +13,7 @@ from bids_msresponse.imaging.network import Network
 from bids_msresponse.imaging.parcellation import resample_labels
 from bids_msresponse.imaging.patient import ExaminedVisit, fit_patient, place_visits
 from bids_msresponse.imaging.quality import Quality
-from bids_msresponse.imaging.volume import resample
+from bids_msresponse.imaging.sampling import resample
 from bids_msresponse.io import resources
 from bids_msresponse.io.images import read_volume, write_volume
 from bids_msresponse.io.names import visit_stem

@@ -16,9 +16,10 @@ from bids_msresponse.imaging.contrasts import FLAIR, T1W, T2W
 from bids_msresponse.imaging.lesions import TOUCHING
 from bids_msresponse.imaging.patient import ExaminedVisit, place_sound_visits
 from bids_msresponse.imaging.quality import screen_visit
+from bids_msresponse.imaging.sampling import average_onto, resample, smooth
 from bids_msresponse.imaging.template import GRID, Tissue
 from bids_msresponse.imaging.visit import prepare_visit
-from bids_msresponse.imaging.volume import Volume, average_onto, resample, smooth
+from bids_msresponse.imaging.volume import Volume
 from bids_msresponse.io import resources
 from bids_msresponse.io.images import read_volume, write_volume
 from bids_msresponse.io.names import visit_stem
@@ -253,7 +254,7 @@ def new_lesions(args):
     for person in PAIRS:
         patient, rng = _pair(args, person).patient, np.random.default_rng(int(person))
         first, scans = patient.visits[0], _raw(args, person, 1, (T1W, FLAIR))
-        white = patient.anatomy.probabilities[..., Tissue.WHITE_MATTER] > 0.9
+        white = patient.anatomy.segmentation.share([Tissue.WHITE_MATTER]).data > 0.9
         white &= smooth(resample(first.lesions, GRID), 2).data < 0.01
         white = Volume(white, first.patient_to_visit @ GRID.affine)
         sizes_ml = np.geomspace(0.2, 0.05, 20)

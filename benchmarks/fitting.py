@@ -73,10 +73,8 @@ class Fit:
         fitted, scans = self.patient.visits[like], {}
         for contrast, scan in raw.items():
             scan = zero_background(scan).moved(np.linalg.inv(fitted.visit.to_file(contrast)))
-            expected = (
-                resources.template().tissue_only(contrast).moved(fitted.visit.template_to_visit)
-            )
-            scans[contrast] = fitted.in_patient_space(standardise(scan, expected))
+            expected = resources.template().tissue_only(contrast), fitted.visit.template_to_visit
+            scans[contrast] = fitted.in_patient_space(standardise(scan, *expected))
         return scans
 
     def volumes(self, changes=None):

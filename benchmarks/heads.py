@@ -7,7 +7,8 @@ import numpy as np
 from nibabel.affines import apply_affine
 from scipy import ndimage
 
-from bids_msresponse.imaging.volume import Volume, smooth
+from bids_msresponse.imaging.sampling import smooth
+from bids_msresponse.imaging.volume import Volume
 from bids_msresponse.io.images import read_volume
 from bids_msresponse.simulate.acquisition import random_field, random_pose, slab_average
 from bids_msresponse.simulate.scans import shrinking

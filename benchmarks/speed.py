@@ -18,7 +18,7 @@ from benchmarks.accuracy import dice, folders
 from benchmarks.common import COMMAND, design_for, pooled_cohort, report, run_parts, timed
 from bids_msresponse import api
 from bids_msresponse.cohort.reading import read_cohort
-from bids_msresponse.imaging.volume import resample
+from bids_msresponse.imaging.sampling import resample
 from bids_msresponse.io.images import read_volume, write_volume
 from bids_msresponse.parallel import silent
 from bids_msresponse.settings import Analysis

@@ -226,22 +226,17 @@ def sample_size(args):
     Ours has its defaults, so it gives up the baseline scan. The mixed model has every scan.
     """
     count = args.trials // 4
-    for stream in ("long", "cross"):
-        regions = real_noise.with_shrunken_correlations(real_noise.bergen(args.data, stream))
-        trial, needed = Trial(drugs=[slowing_by(0.3)], regions=regions), {}
-        for by_peer, rebaseline in ((False, 0.5), (True, 0)):
+    regions = real_noise.with_shrunken_correlations(real_noise.bergen(args.data))
+    trial, needed = Trial(drugs=[slowing_by(0.3)], regions=regions), {}
+    for by_peer, rebaseline in ((False, 0.5), (True, 0)):
 
-            def power_at(patients, trial=trial, own=(rebaseline, by_peer)):
-                trials = [replace(trial, patients=patients)] * count
-                return np.mean(
-                    each(_atrophy_found, trials, seeds(count), *([x] * count for x in own))
-                )
+        def power_at(patients, own=(rebaseline, by_peer)):
+            trials = [replace(trial, patients=patients)] * count
+            return np.mean(each(_atrophy_found, trials, seeds(count), *([x] * count for x in own)))
 
-            name, sizes = (
-                ("mixed_model", [130, 210, 340]) if by_peer else ("ours", [60, 90, 130, 210])
-            )
-            needed[name] = patients_for_power(power_at, sizes)
-        report(f"FreeSurfer's {stream} stream", **needed)
+        sizes = [130, 210, 340] if by_peer else [60, 90, 130, 210]
+        needed["mixed_model" if by_peer else "ours"] = patients_for_power(power_at, sizes)
+    report("FreeSurfer's longitudinal stream; inf is over the largest size tried", **needed)
 
 
 def arguments(parser):

@@ -22,7 +22,6 @@ def _run(request: ParticipantRequest | GroupRequest) -> int:
     # Only an output folder that the level will accept may hold caches.
     in_source = out.is_relative_to(source) and not out.is_relative_to(source / "derivatives")
     limits.confine_libraries(None if request.dry_run or in_source else out)
-    limits.confine_numba(request.n_cpus)
     if not source.exists():
         raise InputError(f"{source} does not exist. Check the path, and a container's mounts.")
     # The levels are imported only now, because libraries read their limits when they load.

@@ -1,7 +1,6 @@
 """What the machine, container or job allows, and keeping libraries within it."""
 
 import os
-import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
@@ -59,12 +58,6 @@ def confine_threads() -> None:
     """Before they are imported: one thread for each library, so that results repeat exactly."""
     os.environ.update(dict.fromkeys(THREAD_VARIABLES, "1"))
     os.environ.setdefault("OMP_WAIT_POLICY", "passive")
-
-
-def confine_numba(threads: int) -> None:
-    """Before it is imported: no larger a pool of threads than the run may use."""
-    if "numba" not in sys.modules:  # It raises if this changes once its threads run.
-        os.environ.setdefault("NUMBA_NUM_THREADS", str(threads))
 
 
 def confine_libraries(out: Path | None) -> None:

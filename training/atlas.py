@@ -9,10 +9,12 @@ from scipy import ndimage
 
 from bids_msresponse.imaging.nonrigid import register, tissue_features
 from bids_msresponse.imaging.parcellation import expand_labels
+from bids_msresponse.imaging.sampling import resample, smooth
 from bids_msresponse.imaging.template import COARSE_GRID, GRID, Tissue
-from bids_msresponse.imaging.volume import Volume, resample, smooth
+from bids_msresponse.imaging.tissue import Segmentation
+from bids_msresponse.imaging.volume import Volume
 from bids_msresponse.io import resources
-from training.prepare import TISSUE_OF_LABEL, arguments, load, one_hot
+from training.prepare import TISSUE_OF_LABEL, arguments, load
 
 NOT_MEASURED = (46, 69)  # Fluid beside the ventricles, and the optic chiasm.
 VESSELS = {63: 57, 64: 58}  # Counted with the putamen around them.
@@ -50,7 +52,7 @@ def main() -> None:
     args = arguments(__doc__).parse_args()
     people = load(args.work / "anatomy.pickle")
     tissues = (resample(p.tissue, GRID, nearest=True).data for p in people)
-    features = [tissue_features(Volume(one_hot(tissue), GRID.affine)) for tissue in tissues]
+    features = [tissue_features(Segmentation.certain(tissue)) for tissue in tissues]
 
     # First to the template's grey and white matter, which fixes the space; then to their own mean.
     grey_white, target = (

@@ -5,10 +5,12 @@ from pathlib import Path
 
 import numpy as np
 
-from bids_msresponse.imaging.anatomy import fill_lesions, fit_anatomy
+from bids_msresponse.imaging.anatomy import fill_lesions, mean_image, mean_segmentation
 from bids_msresponse.imaging.network import Network
+from bids_msresponse.imaging.sampling import resample
 from bids_msresponse.imaging.template import GRID, Tissue, white_matter_prior
-from bids_msresponse.imaging.volume import Volume, resample
+from bids_msresponse.imaging.tissue import brain_mask
+from bids_msresponse.imaging.volume import Volume
 from bids_msresponse.io import resources
 from training.prepare import load
 from training.raters import VENTRICLES, rated_mask
@@ -37,7 +39,9 @@ def label_heads(data: Path, work: Path) -> dict[str, Head]:
         scans = [
             fill_lesions(s.moved(back), lesions.moved(back), white) for s in visit.scans.values()
         ]
-        odds = fit_anatomy([(scan, 1.0) for scan in scans], pretrained).probabilities
+        found = mean_segmentation([(mean_image([(scan, 1)]), 1) for scan in scans], pretrained)
+        odds = found.weighted(brain_mask(found).data).T.toarray().reshape(*GRID.shape, -1)
+        odds[..., Tissue.OUTSIDE] = 1 - odds.sum(axis=-1)
         mask = rated_mask(data, name, VENTRICLES, visit).moved(back)
         odds[..., Tissue.VENTRICLE] = np.where(resample(mask, GRID).data > 0.45, 2, -1)
         tissue = odds.argmax(axis=-1).astype(np.uint8)

@@ -13,9 +13,10 @@ from torch.nn import functional
 
 from bids_msresponse.imaging.contrasts import FLAIR, T1W
 from bids_msresponse.imaging.lesions import network_slices, view_axes
+from bids_msresponse.imaging.sampling import average_onto, resample
 from bids_msresponse.imaging.template import GRID, white_matter_prior
 from bids_msresponse.imaging.visit import Visit
-from bids_msresponse.imaging.volume import Volume, average_onto, resample
+from bids_msresponse.imaging.volume import Volume
 from bids_msresponse.io import resources
 from bids_msresponse.simulate.acquisition import (
     add_bias_and_noise,

@@ -9,9 +9,10 @@ import pandas as pd
 from scipy import ndimage
 
 from bids_msresponse.imaging.contrasts import T1W
+from bids_msresponse.imaging.sampling import resample, smooth
 from bids_msresponse.imaging.template import COARSE_GRID, GRID, Tissue
 from bids_msresponse.imaging.visit import prepare_visit
-from bids_msresponse.imaging.volume import Volume, resample, smooth
+from bids_msresponse.imaging.volume import Volume
 from bids_msresponse.io import resources
 from bids_msresponse.io.images import read_volume
 from training.raters import LESIONS, load_visit, rated_mask, rated_visits

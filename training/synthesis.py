@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
+from bids_msresponse.imaging.sampling import resample, smooth
 from bids_msresponse.imaging.template import WHITE, Tissue
-from bids_msresponse.imaging.volume import Grid, Volume, resample, smooth
+from bids_msresponse.imaging.volume import Grid, Volume
 from bids_msresponse.simulate.acquisition import random_field
 
 

@@ -15,12 +15,14 @@ from nibabel.affines import apply_affine, from_matvec
 from torch import Tensor
 
 from bids_msresponse.imaging.affine_fit import affine_from
+from bids_msresponse.imaging.sampling import resample
 from bids_msresponse.imaging.template import COARSE_GRID, Tissue
 from bids_msresponse.imaging.tissue import network_image
-from bids_msresponse.imaging.volume import Grid, Volume, resample
+from bids_msresponse.imaging.volume import Grid, Volume
 from bids_msresponse.io import resources
 from bids_msresponse.simulate.acquisition import add_bias_and_noise, random_pose, slab_average
 from training.heads import Head, label_heads
+from training.inference import for_inference
 from training.networks import TissueNetwork, export, train
 from training.prepare import arguments, lesion_shapes, load
 from training.split import FOLDS
@@ -145,6 +147,7 @@ def main() -> None:
     def save(network: TissueNetwork, path: Path) -> None:
         image, prior, _ = batch([], np.random.default_rng(0))
         export(network, {"image": image, "priors": prior}, path)
+        for_inference(path, path)
 
     train(network, partial(loss, network, []), args.steps, args.work / "tissue.pt")
     save(network, args.work / "tissue.onnx")

@@ -11,7 +11,8 @@ from nibabel.affines import apply_affine
 from nilearn import datasets
 
 from bids_msresponse.imaging.disconnection import index_streamlines
-from bids_msresponse.imaging.volume import Volume, resample
+from bids_msresponse.imaging.sampling import resample
+from bids_msresponse.imaging.volume import Volume
 from bids_msresponse.io import resources
 from training.prepare import arguments
 

@@ -1,31 +1,36 @@
-"""Affine transforms as parameters, and the least-squares fit of those.
+"""Affine transforms as parameters, and the fit of those to an image.
 
-Alignments compare a fixed set of points inside the brain, so they take about a second, repeat
-exactly, and ignore whatever lies outside a thin slab instead of aligning to its edge.
+Alignments compare a fixed set of points inside the brain, so they are quick, repeat exactly, and
+ignore whatever lies outside a thin slab instead of aligning to its edge.
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 from nibabel.affines import apply_affine, from_matvec
+from scipy import optimize
 from scipy.spatial.transform import Rotation
 
+from bids_msresponse.imaging.sampling import sample_with_gradient
 from bids_msresponse.imaging.template import TEMPLATE_CENTRE
+from bids_msresponse.imaging.volume import Volume
 
 RIGID_PARAMETERS, AFFINE_PARAMETERS = 6, 12
 BRAIN_RADIUS_MM = 60.0  # Parameters are scaled so that one unit moves the surface about 1 mm.
-FINITE_DIFFERENCE_MM = 0.1  # Large enough to see past the kinks of trilinear interpolation.
-CONVERGED_MM = 0.02
-STEP_LENGTHS = (0.5, 1, 2, 4, 8, 16)
-POLISH_MM, POLISH_STEPS = 0.5, 10  # Differences this wide see a smooth cost.
+FINITE_DIFFERENCE_MM = 1e-5  # For the derivatives of `affine_from`.
+# Of a cost near 1, per mm. The second leaves a fit within about 0.01 mm of its minimum.
+ROUGH_GRADIENT, CONVERGED_GRADIENT = 1e-3, 2e-5
+MAX_EVALUATIONS = 60
 MIN_OVERLAP = 0.3  # With a smaller share of its points inside the scan, a match means little.
 
-Residuals = Callable[[np.ndarray], np.ndarray]
+Mismatch = Callable[[np.ndarray], tuple[float, np.ndarray]]
+"""From a scan's (point,) values to a cost, and the cost's derivative with respect to each."""
 
 
 class Fit(NamedTuple):
-    """The parameters that were found, and their residuals' sum of squares."""
+    """The parameters that were found, and their cost."""
 
     parameters: np.ndarray
     cost: float
@@ -46,7 +51,8 @@ def affine_from(parameters: np.ndarray, centre: np.ndarray = TEMPLATE_CENTRE) ->
     parameters
         Up to 12, of which the missing ones are 0: the translation t in mm; then, each times
         `BRAIN_RADIUS_MM`, the rotation vector of R, the logarithms of the diagonal of S, and the
-        three shears above that diagonal. One unit of rotation is about a degree.
+        three shears above that diagonal. One unit of rotation is about a degree. Several sets,
+        as (n, parameter), give (n, 4, 4).
     centre
         The (3,) point that only the translation moves.
 
@@ -56,11 +62,14 @@ def affine_from(parameters: np.ndarray, centre: np.ndarray = TEMPLATE_CENTRE) ->
     >>> apply_affine(quarter_turn, [10, 0, 0]).round().astype(int)
     array([ 0, 10,  5])
     """
-    p = np.pad(parameters, (0, AFFINE_PARAMETERS - len(parameters)))
-    stretch = np.diag(np.exp(p[6:9] / BRAIN_RADIUS_MM))
-    stretch[np.triu_indices(3, 1)] = p[9:] / BRAIN_RADIUS_MM
-    linear = Rotation.from_rotvec(p[3:6] / BRAIN_RADIUS_MM).as_matrix() @ stretch
-    return from_matvec(linear, centre + p[:3] - linear @ centre)
+    p = np.zeros((*parameters.shape[:-1], AFFINE_PARAMETERS))
+    p[..., : parameters.shape[-1]] = parameters
+    stretch = np.exp(p[..., 6:9, None] / BRAIN_RADIUS_MM) * np.eye(3)
+    stretch[..., [0, 0, 1], [1, 2, 2]] = p[..., 9:] / BRAIN_RADIUS_MM
+    linear = Rotation.from_rotvec(p[..., 3:6] / BRAIN_RADIUS_MM).as_matrix() @ stretch
+    affine = np.tile(np.eye(4), (*p.shape[:-1], 1, 1))
+    affine[..., :3, :3], affine[..., :3, 3] = linear, centre + p[..., :3] - linear @ centre
+    return affine
 
 
 def nearest_rigid(transform: np.ndarray, centre: np.ndarray) -> np.ndarray:
@@ -72,49 +81,46 @@ def nearest_rigid(transform: np.ndarray, centre: np.ndarray) -> np.ndarray:
     return from_matvec(u @ vt, apply_affine(transform, centre) - u @ vt @ centre)
 
 
-def gauss_newton(residuals: Residuals, start: np.ndarray, max_iterations: int) -> Fit:
-    """Minimise ``|r(p)|²`` by steps ``-(JᵀJ)⁻¹ Jᵀ r``, with J from forward differences.
+@dataclass(frozen=True, eq=False)
+class AffineProblem:
+    """To minimise ``mismatch(scan(A(θ) p)) + |w (θ - θ₀)|²`` over the θ of `affine_from`.
 
-    Such steps fall short where images differ in more than pose, so each is doubled for as long as
-    that helps. SciPy's `least_squares` only ever shortens them.
+    Attributes
+    ----------
+    scan
+        Its edges extend, so that the cost has no step where a point leaves it.
+    points : (point, 3)
+        p, in the world of `scan`.
+    prior_mean, prior_weights : (parameter,)
+        θ₀ and w.
     """
-    p, current = start, residuals(start)
-    identity = np.eye(len(p))
-    for _ in range(max_iterations):
-        nudges = FINITE_DIFFERENCE_MM * identity
-        jacobian = np.array([(residuals(p + d) - current) / FINITE_DIFFERENCE_MM for d in nudges])
-        step = -np.linalg.solve(jacobian @ jacobian.T + 1e-9 * identity, jacobian @ current)
-        previous = p
-        for length in STEP_LENGTHS:
-            trial = residuals(previous + length * step)
-            if trial @ trial >= current @ current:
-                break
-            p, current = previous + length * step, trial
-        if np.abs(p - previous).max() < CONVERGED_MM:
-            break
-    return Fit(p, float(current @ current))
 
+    scan: Volume
+    points: np.ndarray
+    mismatch: Mismatch
+    centre: np.ndarray
+    prior_mean: np.ndarray | float = 0.0
+    prior_weights: np.ndarray | float = 0.0
 
-def polish(residuals: Residuals, start: np.ndarray) -> np.ndarray:
-    """The parameters near `start` at which the gradient of ``|r(p)|²`` vanishes, by Newton steps.
+    def cost_and_gradient(self, parameters: np.ndarray) -> tuple[float, np.ndarray]:
+        """At (parameter,) values."""
+        nudged = parameters + FINITE_DIFFERENCE_MM * np.eye(
+            len(parameters) + 1, len(parameters), -1
+        )
+        to_voxel = np.linalg.inv(self.scan.affine) @ affine_from(nudged, self.centre)
+        sampled = sample_with_gradient(self.scan, self.points, to_voxel[0])
+        cost, by_value = self.mismatch(sampled[0].astype(float))
+        by_voxel = sampled[1:] * by_value
+        by_entry = np.column_stack([by_voxel @ self.points, by_voxel.sum(axis=1)])
+        entries = (to_voxel[1:, :3] - to_voxel[0, :3]) / FINITE_DIFFERENCE_MM
+        offset = self.prior_weights * (parameters - self.prior_mean)
+        gradient = np.tensordot(entries, by_entry) + 2 * self.prior_weights * offset
+        return cost + offset @ offset, gradient
 
-    `gauss_newton` stops anywhere within some tenths of a millimetre of them, and the last digits
-    of a header decide where. This ends at one point. Derivatives are central differences, and the
-    Hessian is that at `start`, which is returned if the cost has no minimum there.
-    """
-    nudges = POLISH_MM * np.eye(len(start))
-
-    def cost(p: np.ndarray) -> float:
-        return float(np.square(residuals(p)).sum())
-
-    def gradient(p: np.ndarray) -> np.ndarray:
-        return np.array([cost(p + d) - cost(p - d) for d in nudges]) / (2 * POLISH_MM)
-
-    hessian = np.array([gradient(start + d / 2) - gradient(start - d / 2) for d in nudges])
-    hessian = (hessian + hessian.T) / (2 * POLISH_MM)
-    if np.linalg.eigvalsh(hessian).min() <= 0:
-        return start
-    p = start
-    for _ in range(POLISH_STEPS):
-        p = p - np.linalg.solve(hessian, gradient(p))
-    return p if cost(p) <= max(cost(start + d) for d in nudges) else start
+    def solve(self, start: np.ndarray, tolerance: float = ROUGH_GRADIENT) -> Fit:
+        """The nearest minimum, by L-BFGS, until no part of the gradient is over `tolerance`."""
+        options = {"gtol": tolerance, "ftol": 0, "maxfun": MAX_EVALUATIONS, "maxcor": 20}
+        found = optimize.minimize(
+            self.cost_and_gradient, start, jac=True, method="L-BFGS-B", options=options
+        )
+        return Fit(found.x, float(found.fun))

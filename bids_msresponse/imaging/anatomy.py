@@ -6,7 +6,10 @@ Reuter, Schmansky, Rosas and Fischl (2012). Within-subject template estimation f
 longitudinal image analysis. NeuroImage 61, 1402-1418.
 """
 
+import operator
+from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 import pandas as pd
@@ -16,10 +19,11 @@ from bids_msresponse.imaging.affine_fit import Alignment, nearest_rigid
 from bids_msresponse.imaging.contrasts import CONTRASTS, FLAIR
 from bids_msresponse.imaging.nonrigid import Deformation, register, tissue_features
 from bids_msresponse.imaging.rigid import align_rigidly, detail_match
-from bids_msresponse.imaging.template import GRID, TEMPLATE_CENTRE, Pretrained, Template, Tissue
-from bids_msresponse.imaging.tissue import brain_mask, tissue_probabilities
+from bids_msresponse.imaging.sampling import resample
+from bids_msresponse.imaging.template import GRID, TEMPLATE_CENTRE, Pretrained, Template
+from bids_msresponse.imaging.tissue import Segmentation, segment
 from bids_msresponse.imaging.visit import Visit
-from bids_msresponse.imaging.volume import Volume, resample
+from bids_msresponse.imaging.volume import Volume
 
 UNSEEN_WEIGHT = 1e-3  # Beyond its slab, a scan's segmentation counts only where no other reaches.
 SURELY_WHITE = 0.9  # The prior probability above which a voxel shows normal white matter.
@@ -29,8 +33,8 @@ SURELY_WHITE = 0.9  # The prior probability above which a voxel shows normal whi
 class Anatomy:
     """The patient's mean anatomy, on `GRID` in the patient's space."""
 
-    probabilities: np.ndarray
-    """(x, y, z, tissue). Beyond `brain`, all is `Tissue.OUTSIDE`."""
+    segmentation: Segmentation
+    """Beyond `brain`, all is `Tissue.OUTSIDE`."""
     brain: Volume
     to_template: Deformation
     atlas_overlap: float
@@ -45,7 +49,8 @@ def _align_visit(anchor: Visit, visit: Visit, template: Template) -> Alignment:
     shared = [contrast for contrast in visit.scans if contrast in anchor.scans]
     fixed, moving = (v.scans[shared[0]] if shared else v.anatomical for v in (anchor, visit))
     transform = align_rigidly(fixed, moving, brain, [start]).transform
-    match = detail_match(fixed, moving.moved(np.linalg.inv(transform)), brain)
+    depth = template.depth.moved(anchor.template_to_visit)
+    match = detail_match(fixed, moving.moved(np.linalg.inv(transform)), depth)
     # A FLAIR has little but the fluid's edges in common with other contrasts. The square root puts
     # such a match on the scale of the rest, for one person and for two.
     faint = not shared and FLAIR in (anchor.contrast, visit.contrast)
@@ -94,36 +99,40 @@ def patient_space(visits: list[Visit], rigid: list[np.ndarray]) -> list[np.ndarr
     return [r @ np.mean(fits, axis=0) for r in rigid]
 
 
-def _mean_probabilities(scans: list[tuple[Volume, float]], pretrained: Pretrained) -> np.ndarray:
-    """(x, y, z, tissue). Each scan's array takes 375 MB, so it is freed before the next is made."""
-    total = np.zeros((*GRID.shape, len(Tissue)), np.float32)
+def mean_image(scans: Iterable[tuple[Volume, float]]) -> np.ndarray:
+    """The (x, y, z) mean on `GRID` of scans with their weights; NaN where none reaches."""
+    total, weights = np.zeros((2, *GRID.shape), np.float32)
     for scan, weight in scans:
         aligned = resample(scan, GRID, fill=np.nan).data
-        probabilities = tissue_probabilities(aligned, pretrained.priors, pretrained.tissue_network)
-        weights = np.where(np.isnan(aligned), UNSEEN_WEIGHT * weight, weight).astype(np.float32)
-        probabilities *= weights[..., None]
-        total += probabilities
-        del probabilities, weights
-    total /= (total @ np.ones(len(Tissue), np.float32))[..., None]
-    return total
+        seen = np.isfinite(aligned)
+        np.add(total, np.float32(weight) * aligned, out=total, where=seen)
+        np.add(weights, np.float32(weight), out=weights, where=seen)
+    with np.errstate(invalid="ignore"):
+        return total / weights
 
 
-def fit_anatomy(scans: list[tuple[Volume, float]], pretrained: Pretrained) -> Anatomy:
-    """Average the scans' segmentations, and register the result to the atlas.
+def mean_segmentation(
+    images: list[tuple[np.ndarray, float]], pretrained: Pretrained
+) -> Segmentation:
+    """The weighted mean of the segmentations of images on `GRID`, which are NaN where unseen."""
 
-    Parameters
-    ----------
-    scans
-        Standardised, lesion-filled scans in the patient's space, each with its weight.
-    """
-    probabilities = _mean_probabilities(scans, pretrained)
-    brain = brain_mask(Volume(probabilities, GRID.affine))
-    probabilities[~brain.data] = np.eye(len(Tissue))[Tissue.OUTSIDE]
-    own = tissue_features(Volume(probabilities, GRID.affine))
-    to_template = register(own, pretrained.atlas_features, threads=pretrained.threads)
-    expected = resample(pretrained.atlas_features, own.grid, to_template.forward).data
+    def weights(image: np.ndarray, weight: float) -> np.ndarray:
+        return np.where(np.isnan(image), np.float32(UNSEEN_WEIGHT * weight), np.float32(weight))
+
+    each = [segment(image, pretrained.priors, pretrained.tissue_network) for image, _ in images]
+    total = sum(weights(*image) for image in images)
+    parts = (own.weighted(weights(*image) / total) for own, image in zip(each, images, strict=True))
+    return Segmentation(reduce(operator.add, parts))
+
+
+def fit_anatomy(segmentation: Segmentation, brain: Volume, atlas_features: Volume) -> Anatomy:
+    """Cut a segmentation to its `brain_mask`, and register it to the atlas."""
+    segmentation = Segmentation(segmentation.weighted(brain.data))
+    own = tissue_features(segmentation)
+    to_template = register(own, atlas_features)
+    expected = resample(atlas_features, own.grid, to_template.forward).data
     overlap = 2 * np.minimum(own.data, expected).sum() / (own.data.sum() + expected.sum())
-    return Anatomy(probabilities, brain, to_template, float(overlap))
+    return Anatomy(segmentation, brain, to_template, float(overlap))
 
 
 def fill_lesions(scan: Volume, lesions: Volume | None, white_prior: Volume) -> Volume:

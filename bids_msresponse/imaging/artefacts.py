@@ -6,7 +6,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy import ndimage
 
 from bids_msresponse.imaging.intensity import ANISOTROPY, MIN_SLICE_BRAIN_MM2, slice_axis
-from bids_msresponse.imaging.volume import ANTI_ALIAS_SD, Grid, Volume, downsample, resample, smooth
+from bids_msresponse.imaging.sampling import downsample, resample, smooth
+from bids_msresponse.imaging.volume import Grid, Volume
 
 # A slice repeats the one before if it differs from it by under this share of what the pairs on
 # either side do. In sound scans the least is over a half.
@@ -65,14 +66,15 @@ def _slice_shifts(scan: Volume, reference: Volume, brain: Volume, axis: int) -> 
 
     def detail(image: Volume, shift: float) -> np.ndarray:
         moved = Grid(grid.shape, grid.affine @ from_matvec(np.eye(3), shift * ~in_plane))
-        data = np.moveaxis(resample(image, moved).data, axis, 0)[slices]
-        data = data - ndimage.gaussian_filter(data, DETAIL_MM / PIXEL_MM, axes=(1, 2))
+        planes = resample(image, moved)
+        data = np.moveaxis(planes.data - smooth(planes, DETAIL_MM * in_plane).data, axis, 0)[slices]
         data = (data * inside[slices]).reshape(len(slices), inside[0].size)
         return data / (np.linalg.norm(data, axis=1, keepdims=True) + 1e-9)
 
     def blurred(image: Volume) -> Volume:
+        """Within its planes that lie nearest to the scan's slices."""
         along = np.abs(image.affine[:3, :3].T @ grid.affine[:3, axis]) / image.grid.spacing
-        return smooth(image, ANTI_ALIAS_SD * PIXEL_MM * (along < along.max()))
+        return downsample(image, PIXEL_MM * (along < along.max()))
 
     own, reference = detail(blurred(scan), 0), blurred(reference)
     match = np.abs([(own * detail(reference, shift)).sum(axis=1) for shift in SHIFTS])

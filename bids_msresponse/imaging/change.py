@@ -16,8 +16,9 @@ from bids_msresponse.imaging.cranium import distance_from_brain
 from bids_msresponse.imaging.displacement_basis import DisplacementBasis
 from bids_msresponse.imaging.harmonisation import interior, match_resolution
 from bids_msresponse.imaging.ruler import Distortion, rigid_motions
+from bids_msresponse.imaging.sampling import resample, smooth
 from bids_msresponse.imaging.template import COARSE_GRID, GRID
-from bids_msresponse.imaging.volume import Volume, resample, smooth
+from bids_msresponse.imaging.volume import Volume
 
 WARP_GRID = GRID.respaced(4.0)  # Displacements are kept on it. Volumes do not come from it.
 EXTRA_BLUR_MM = 0.45  # Beyond the least sharp scan's, against noise.

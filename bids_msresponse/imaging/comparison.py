@@ -4,7 +4,8 @@ import numpy as np
 from scipy import ndimage
 
 from bids_msresponse.imaging.harmonisation import match_quantiles
-from bids_msresponse.imaging.volume import Grid, Volume, sample
+from bids_msresponse.imaging.sampling import sample
+from bids_msresponse.imaging.volume import Grid, Volume
 
 GAIN_MM = 7.0  # Differences in brightness that are smoother than this are the coil's, not change.
 CONTRAST_MM = 2.4  # The window in which brightness and contrast may differ between visits.

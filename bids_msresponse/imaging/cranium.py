@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
+from bids_msresponse.imaging.sampling import resample, sample, smooth
 from bids_msresponse.imaging.template import HEAD_GRID
-from bids_msresponse.imaging.volume import Volume, resample, sample, smooth
+from bids_msresponse.imaging.volume import Volume
 
 CELL_MM = float(HEAD_GRID.spacing[0])
 CLOSING_MM = 14  # A ball this large bridges the sulci and fissures, as the dura does.

@@ -8,8 +8,9 @@ from functools import reduce
 import numpy as np
 from scipy import fft, linalg, sparse
 
+from bids_msresponse.imaging.sampling import resample
 from bids_msresponse.imaging.template import COARSE_GRID, GRID, TEMPLATE_CENTRE
-from bids_msresponse.imaging.volume import Volume, resample
+from bids_msresponse.imaging.volume import Volume
 
 CELL_MM = float(COARSE_GRID.spacing[0])
 VOXELS_PER_CELL = 2**3

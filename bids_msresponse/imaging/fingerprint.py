@@ -5,12 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bids_msresponse.imaging.disconnection import Disconnection, Streamlines, disconnect
+from bids_msresponse.imaging.disconnection import Disconnection, StreamlineIndex, disconnect
 from bids_msresponse.imaging.longitudinal_lesions import MIN_LESION_ML, remove_small_lesions
-from bids_msresponse.imaging.parcellation import Atlas, Region, slab_of
+from bids_msresponse.imaging.parcellation import Region, slab_of
 from bids_msresponse.imaging.patient import Patient
+from bids_msresponse.imaging.sampling import resample
 from bids_msresponse.imaging.template import GRID
-from bids_msresponse.imaging.volume import Volume, resample
+from bids_msresponse.imaging.volume import Volume
 
 MIN_REGION_COVERAGE = 0.95  # The missing part is taken to change as the rest does.
 
@@ -43,7 +44,7 @@ class Fingerprint:
 
 
 def disconnect_visits(
-    patient: Patient, tractograms: Iterable[Streamlines], atlas: Atlas, rule: str
+    patient: Patient, tractograms: Iterable[StreamlineIndex], rule: str
 ) -> dict[str, Disconnection]:
     """`disconnect` for each visit that has a lesion mask, which is warped to the template."""
     masks = {
@@ -51,7 +52,7 @@ def disconnect_visits(
         for name, fitted in patient.visits.items()
         if fitted.lesions
     }
-    results = disconnect(list(masks.values()), tractograms if masks else [], atlas.labels, rule)
+    results = disconnect(list(masks.values()), tractograms, rule) if masks else []
     return dict(zip(masks, results, strict=True))
 
 

@@ -5,8 +5,9 @@ from functools import reduce
 import numpy as np
 from scipy import fft, ndimage
 
+from bids_msresponse.imaging.sampling import resample
 from bids_msresponse.imaging.template import GRID
-from bids_msresponse.imaging.volume import Grid, Volume, resample
+from bids_msresponse.imaging.volume import Grid, Volume
 
 QUANTILES = (0.02, 0.1, 0.25, 0.5, 0.75, 0.9)  # None higher: lesions and vessels lie there.
 QUANTILE_STRIDE = 3  # Every third point is plenty for quantiles.

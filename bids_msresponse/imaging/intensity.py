@@ -6,7 +6,10 @@ from nibabel.affines import from_matvec
 from scipy import ndimage
 
 from bids_msresponse.errors import ScanError
-from bids_msresponse.imaging.volume import Volume, downsample, itk_array, resample, to_itk
+from bids_msresponse.imaging.itk import itk_array, to_itk
+from bids_msresponse.imaging.sampling import downsample, resample
+from bids_msresponse.imaging.template import HEAD_GRID
+from bids_msresponse.imaging.volume import Volume
 
 FINEST_MM, NETWORK_MM = 0.7, 1.0  # Finer voxels cost memory and add nothing at the networks' 1 mm.
 THICK_MM = 2.5  # Between 3D acquisitions and the usual 3 mm or more of 2D ones.
@@ -19,13 +22,15 @@ DARKEST_PERCENTILE, DARKEST_STRIDE = 0.1, 7  # The minimum but for stray voxels,
 LOUD_AIR, LOUDER = 0.08, 2.0
 NOISE_WINDOW = 3, 5  # Slices, and pixels.
 NOISE_SHARE = 0.5  # Of the air's roughness, which when clipped at its median averages 0.75.
+MEDIAN_STRIDE = 3  # Every third voxel of the brain is plenty.
 MIN_BRAIN_ML = 100  # Under a tenth of an adult brain.
 
 MIN_SLICE_BRAIN_MM2 = 3000  # A slice with less brain has too little to tell its gain.
 GAIN_PERCENTILE = 70  # Of a slice's brain: above its fluid, and below its lesions.
 UNEVEN_GAIN = 0.12  # Smaller steps are anatomy, and levelling them would move the brain's edge.
 
-N4_VOXEL_MM, N4_ITERATIONS = 4, [20, 20]  # The field is smooth, so two coarse levels fit it.
+# The field is smooth, so two coarse levels fit it, on a sparse sample of a lightly blurred scan.
+N4_GRID, N4_BLUR_MM, N4_ITERATIONS = HEAD_GRID.respaced(6.0), 4, [15, 15]
 N4_DARKEST = 0.4  # In units of typical brain: leaves fluid out of the fit.
 
 
@@ -128,21 +133,22 @@ def _level_slices(scan: Volume, expected: np.ndarray, brain: np.ndarray) -> Volu
     return scan.with_data(np.moveaxis(seen / gain[:, None, None], 0, axis))
 
 
-def _log_bias_field(scan: Volume, expected: Volume) -> np.ndarray:
+def _bias_field(scan: Volume, expected: Volume, template_to_scan: np.ndarray) -> np.ndarray:
     """N4's estimate, on the grid of a scan whose typical brain is 1."""
-    small = downsample(scan, N4_VOXEL_MM)
-    tissue = (resample(expected, small.grid, nearest=True).data > 0) & (small.data > N4_DARKEST)
+    small = resample(downsample(scan, N4_BLUR_MM), N4_GRID.moved(template_to_scan))
+    tissue = (resample(expected, N4_GRID, nearest=True).data > 0) & (small.data > N4_DARKEST)
     n4 = sitk.N4BiasFieldCorrectionImageFilter()
     n4.SetNumberOfWorkUnits(1)  # Its sums would otherwise depend on the number of cores.
     n4.SetMaximumNumberOfIterations(N4_ITERATIONS)
+    n4.SetConvergenceThreshold(0)  # Where it stopped would depend on a scan's last digits.
     upright = np.diag([*small.grid.spacing, 1.0])  # ITK refuses a sheared grid.
     image = to_itk(Volume(small.data, upright))
     n4.Execute(image, to_itk(Volume(tissue.astype(np.uint8), upright)))
-    log_bias = small.with_data(itk_array(n4.GetLogBiasFieldAsImage(image)).astype(np.float32))
-    return resample(log_bias, scan.grid).data
+    bias = small.with_data(np.exp(itk_array(n4.GetLogBiasFieldAsImage(image))))
+    return resample(bias, scan.grid, fill=None).data
 
 
-def standardise(scan: Volume, expected: Volume) -> Volume:
+def standardise(scan: Volume, expected: Volume, template_to_scan: np.ndarray) -> Volume:
     """The scan over its slice gains and its bias field, scaled so that median brain tissue is 1.
 
     Parameters
@@ -150,7 +156,9 @@ def standardise(scan: Volume, expected: Volume) -> Volume:
     scan
         From `zero_background`.
     expected
-        The template in this scan's contrast and space, and 0 outside brain tissue.
+        The template in this scan's contrast, and 0 outside brain tissue.
+    template_to_scan
+        The (4, 4) affine that places it.
 
     Raises
     ------
@@ -162,11 +170,13 @@ def standardise(scan: Volume, expected: Volume) -> Volume:
     Tustison et al. (2010). N4ITK: improved N3 bias correction. IEEE Trans Med Imaging 29,
     1310-1320.
     """
-    wanted = resample(expected, scan.grid, nearest=True).data
+    wanted = resample(expected.moved(template_to_scan), scan.grid, nearest=True).data
     brain = (wanted > 0) & (scan.data > 0)
     if brain.sum() * scan.grid.voxel_ml < MIN_BRAIN_ML:
         raise ScanError("No brain was found in the scan. Check that it is a scan of the head.")
     scan = _level_slices(scan, wanted, brain)
-    scan = scan.with_data(scan.data / np.median(scan.data[brain]))
-    corrected = scan.data / np.exp(_log_bias_field(scan, expected))
-    return scan.with_data(np.ascontiguousarray(corrected / np.median(corrected[brain])))
+    scan = scan.with_data(scan.data / np.median(scan.data[brain][::MEDIAN_STRIDE]))
+    corrected = scan.data / _bias_field(scan, expected, template_to_scan)
+    return scan.with_data(
+        np.ascontiguousarray(corrected / np.median(corrected[brain][::MEDIAN_STRIDE]))
+    )

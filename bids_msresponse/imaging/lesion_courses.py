@@ -16,8 +16,9 @@ from scipy import ndimage
 from bids_msresponse.imaging.lesions import TOUCHING
 from bids_msresponse.imaging.longitudinal_lesions import MIN_LESION_ML
 from bids_msresponse.imaging.patient import FittedVisit, Patient
+from bids_msresponse.imaging.sampling import resample, sample
 from bids_msresponse.imaging.template import GRID, Tissue
-from bids_msresponse.imaging.volume import Volume, resample, sample
+from bids_msresponse.imaging.volume import Volume
 
 TOUCHING_MM = 2  # Neither the mask nor the tissue's border is surer than that.
 BELOW_TENTORIUM = [Tissue.CEREBELLAR_CORTEX, Tissue.CEREBELLAR_WHITE_MATTER, Tissue.BRAIN_STEM]
@@ -87,7 +88,7 @@ def follow_lesions(patient: Patient) -> list[LesionCourse]:
             continue
         box = tuple(slice(max(s.start - TOUCHING_MM, 0), s.stop + TOUCHING_MM) for s in tight)
         lesion = components[box] == number
-        place = _place(lesion, patient.anatomy.probabilities[box].argmax(axis=-1))
+        place = _place(lesion, patient.anatomy.segmentation.classes[box])
         middle = np.argwhere(lesion).mean(axis=0) + [s.start for s in box]
         centre = apply_affine(GRID.affine, middle[None])
         centre += sample(patient.anatomy.to_template.forward, centre)

@@ -19,9 +19,10 @@ from scipy import ndimage, special
 from bids_msresponse.imaging.contrasts import FLAIR, T1W
 from bids_msresponse.imaging.intensity import slice_axis
 from bids_msresponse.imaging.network import Network, logits, scaled_intensity
+from bids_msresponse.imaging.sampling import average_onto, resample
 from bids_msresponse.imaging.template import WHITE, Pretrained, Tissue
 from bids_msresponse.imaging.visit import Visit
-from bids_msresponse.imaging.volume import Grid, Volume, average_onto, resample
+from bids_msresponse.imaging.volume import Grid, Volume
 
 PIXEL_MM = 0.9  # That of the thick-slice training scans.
 PIXEL_TOLERANCE = 0.15  # Pixels within this share of it are not resampled, which would blur them.

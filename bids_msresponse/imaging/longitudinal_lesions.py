@@ -12,8 +12,9 @@ from scipy import ndimage
 
 from bids_msresponse.imaging.harmonisation import match_quantiles, match_resolution
 from bids_msresponse.imaging.lesions import TOUCHING
+from bids_msresponse.imaging.sampling import average_onto, resample, sample
 from bids_msresponse.imaging.template import GRID
-from bids_msresponse.imaging.volume import Volume, average_onto, resample, sample
+from bids_msresponse.imaging.volume import Volume
 
 SAME_BRIGHTNESS = 0.15  # In units of normal brain; lesions are brighter by 0.3 to 1.
 SIMILARITY_POWER = 4  # Steeper than a Gaussian's 2: noise counts as alike, and a lesion does not.

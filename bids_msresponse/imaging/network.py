@@ -18,13 +18,14 @@ class Network:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.inter_op_num_threads = self.threads, 1
         options.enable_cpu_mem_arena = False  # Hand memory back as soon as a layer is done.
+        options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED  # The file's order.
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         return onnxruntime.InferenceSession(self.weights, options, ["CPUExecutionProvider"])
 
 
 def logits(session: onnxruntime.InferenceSession, **inputs: np.ndarray) -> np.ndarray:
-    """The network's first output, for inputs named as at its export, each with a batch axis."""
-    feed = {name: np.ascontiguousarray(x, np.float32) for name, x in inputs.items()}
+    """The network's first output, for inputs named as at its export, in single precision."""
+    feed = {name: np.ascontiguousarray(x) for name, x in inputs.items()}
     return session.run(None, feed)[0]
 
 

@@ -9,10 +9,11 @@ from functools import cached_property
 import numpy as np
 from scipy import ndimage, sparse
 
+from bids_msresponse.imaging.sampling import resample
 from bids_msresponse.imaging.template import GRID, Tissue
-from bids_msresponse.imaging.volume import Grid, Volume, resample
+from bids_msresponse.imaging.tissue import Segmentation
+from bids_msresponse.imaging.volume import Grid, Volume
 
-MIN_PROBABILITY = 0.02  # Smaller ones are dropped, which keeps the partial volumes sparse.
 REACH_MM = 6  # How far a user's label spreads to find its tissue in the patient.
 MIN_TISSUE_SHARE = 0.4  # Under a half, so that a lobe stands for both its cortex and white matter.
 MIN_BRAIN_COVERAGE = 0.9  # The missing part is taken to change as the rest does.
@@ -125,7 +126,7 @@ def labels_by_tissue(labels: np.ndarray, tissue: np.ndarray) -> np.ndarray:
     return by_tissue
 
 
-def parcellate(probabilities: np.ndarray, to_template: Volume, atlas: Atlas) -> Parcellation:
+def parcellate(segmentation: Segmentation, to_template: Volume, atlas: Atlas) -> Parcellation:
     """Share each voxel's tissue among the atlas's regions.
 
     Region r fills ``Σₜ P(t, p) [by_tissue(t, p + to_template(p)) = r]`` of the voxel at p, over the
@@ -133,8 +134,8 @@ def parcellate(probabilities: np.ndarray, to_template: Volume, atlas: Atlas) -> 
 
     Parameters
     ----------
-    probabilities
-        P, as (x, y, z, tissue) on `GRID`, with no tissue outside the brain mask.
+    segmentation
+        P, with no tissue outside the brain mask.
     to_template
         The warp from the mean anatomy's points to the template's.
     """
@@ -143,15 +144,13 @@ def parcellate(probabilities: np.ndarray, to_template: Volume, atlas: Atlas) -> 
     in_template = resample(Volume(flat, GRID.affine), GRID, to_template, nearest=True).data
     in_template = in_template.ravel().astype(np.int32)
     lookup = atlas.by_tissue.reshape(len(Tissue), -1)
-    shares = probabilities.reshape(-1, len(Tissue))
-    voxel, kind = np.nonzero(shares[:, 1:] > MIN_PROBABILITY)
-    kind += 1  # `Tissue.OUTSIDE` was left out.
-    count = int(atlas.labels.data.max()) + 1
-    compartment = lookup[kind, in_template[voxel]] + count * (kind == Tissue.VENTRICLE)
-    partial_volumes = sparse.csr_array(
-        (shares[voxel, kind], (compartment, voxel)), (2 * count, flat.size)
+    shares, count = segmentation.probabilities.tocoo(), int(atlas.labels.data.max()) + 1
+    tissue, voxel = shares.coords
+    compartment = lookup[tissue, in_template[voxel]] + np.int32(count) * (
+        tissue == Tissue.VENTRICLE
     )
-    labels = lookup[shares.argmax(axis=1), in_template].reshape(GRID.shape)
+    partial_volumes = sparse.csr_array((shares.data, (compartment, voxel)), (2 * count, flat.size))
+    labels = lookup[segmentation.classes.ravel(), in_template].reshape(GRID.shape)
     return Parcellation(Volume(labels, GRID.affine), partial_volumes)
 
 
@@ -159,10 +158,14 @@ def resample_labels(labels: Volume, grid: Grid, warp: Volume | None = None) -> n
     """The labels on `grid`, as in `resample`, by a majority vote through each voxel's thickness."""
     axis = int(np.argmax(grid.spacing))
     reach = int(grid.spacing[axis] / VOTE_SPACING_MM)
-    votes = []
+    votes, single = [], labels.with_data(labels.data.astype(np.float32))
     for step in sorted(range(-reach, reach + 1), key=abs):  # The middle wins a tie.
         affine = grid.affine.copy()
         affine[:3, 3] += affine[:3, axis] * step / (2 * reach + 1)
-        votes.append(resample(labels, Grid(grid.shape, affine), warp, nearest=True).data)
-    support = [sum((vote == other).view(np.uint8) for other in votes) for vote in votes]
-    return np.take_along_axis(np.array(votes), np.argmax(support, axis=0)[None], axis=0)[0]
+        vote = resample(single, Grid(grid.shape, affine), warp, nearest=True).data
+        votes.append(vote.astype(labels.data.dtype))
+    winner, most = votes[0], np.zeros(grid.shape, np.uint8)
+    for vote in votes:
+        support = sum((vote == other).view(np.uint8) for other in votes)
+        winner, most = np.where(support > most, vote, winner), np.maximum(support, most)
+    return winner

@@ -10,6 +10,8 @@ from bids_msresponse.imaging.anatomy import (
     align_visits,
     fill_lesions,
     fit_anatomy,
+    mean_image,
+    mean_segmentation,
     patient_space,
 )
 from bids_msresponse.imaging.artefacts import slice_gap
@@ -22,6 +24,7 @@ from bids_msresponse.imaging.longitudinal_lesions import LesionScan, reconcile
 from bids_msresponse.imaging.nonrigid import compose
 from bids_msresponse.imaging.parcellation import Atlas, Parcellation, parcellate, slab_of
 from bids_msresponse.imaging.quality import Quality
+from bids_msresponse.imaging.sampling import resample
 from bids_msresponse.imaging.template import (
     GRID,
     TEMPLATE_ICV_ML,
@@ -29,9 +32,10 @@ from bids_msresponse.imaging.template import (
     Template,
     white_matter_prior,
 )
+from bids_msresponse.imaging.tissue import brain_mask
 from bids_msresponse.imaging.translation import tissue_levels, with_dark_fluid
 from bids_msresponse.imaging.visit import Visit
-from bids_msresponse.imaging.volume import Volume, resample
+from bids_msresponse.imaging.volume import Volume
 
 MIN_LESION_SHARE = 0.3  # Under a half, so that a lesion's rim is also kept out of the change.
 SLICE_REFERENCES = 2  # A slice is missing only if that many other visits, or all, have it.
@@ -160,22 +164,29 @@ def place_sound_visits(
     return {}, qualities
 
 
-def _scans_to_segment(visits: list[FittedVisit], priors: Volume) -> list[tuple[Volume, float]]:
-    """The T1ws, each weighted by 1 over its slice thickness.
+def _images_to_segment(visits: list[FittedVisit], priors: Volume) -> list[tuple[np.ndarray, float]]:
+    """The mean on `GRID` of the T1ws, with its weight; or of each of several contrasts.
 
-    FLAIRs help a T1w that is alone and thick. With no T1w, each visit gives its first scan.
+    FLAIRs help a T1w that is alone and thick. With no T1w, each visit gives its first scan. Thin
+    slices count for more, both within a mean and between means.
     """
     chosen = [(fitted, T1W) for fitted in visits if T1W in fitted.visit.scans]
     if not chosen:
         chosen = [(fitted, fitted.visit.contrast) for fitted in visits]
     elif len(chosen) == 1 and chosen[0][0].visit.anatomical.grid.spacing.max() > THICK_MM:
         chosen += [(fitted, FLAIR) for fitted in visits if FLAIR in fitted.visit.scans]
-    scans = []
-    for fitted, contrast in chosen:
+
+    def prepared(fitted: FittedVisit, contrast: str) -> Volume:
         filled = fill_lesions(fitted.scan(contrast), fitted.lesions, white_matter_prior(priors))
-        weight = 1 / fitted.visit.scans[contrast].grid.spacing.max()
-        scans.append((with_dark_fluid(filled, contrast, priors), weight))
-    return scans
+        return with_dark_fluid(filled, contrast, priors)
+
+    images = []
+    for contrast in CONTRASTS:
+        if own := [fitted for fitted, name in chosen if name == contrast]:
+            sharpness = [1 / fitted.visit.scans[contrast].grid.spacing.max() for fitted in own]
+            scans = ((prepared(v, contrast), s**2) for v, s in zip(own, sharpness, strict=True))
+            images.append((mean_image(scans), max(sharpness)))
+    return images
 
 
 def _cranium(scans: list[PlacedScan], from_brain: Volume, priors: Volume) -> Cranium | None:
@@ -267,8 +278,10 @@ def fit_patient(
     ordered
         False if that order is a guess. No lesion is then called new.
     """
-    anatomy = fit_anatomy(_scans_to_segment(list(placed.values()), pretrained.priors), pretrained)
-    parcellation = parcellate(anatomy.probabilities, anatomy.to_template.forward, atlas)
+    images = _images_to_segment(list(placed.values()), pretrained.priors)
+    segmentation = mean_segmentation(images, pretrained)
+    anatomy = fit_anatomy(segmentation, brain_mask(segmentation), pretrained.atlas_features)
+    parcellation = parcellate(anatomy.segmentation, anatomy.to_template.forward, atlas)
     from_brain = distance_from_brain(anatomy.brain)
     scans = [
         PlacedScan(k, contrast, image, not shows_skull(image, from_brain))

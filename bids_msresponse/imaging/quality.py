@@ -7,11 +7,11 @@ import numpy as np
 
 from bids_msresponse.imaging.artefacts import ghosting, repeated_slices
 from bids_msresponse.imaging.contrasts import CONTRASTS, FLAIR, PDW, is_spare
+from bids_msresponse.imaging.sampling import resample
 from bids_msresponse.imaging.template import Pretrained, Tissue
 from bids_msresponse.imaging.template_alignment import template_match
 from bids_msresponse.imaging.translation import tissue_levels
 from bids_msresponse.imaging.visit import Visit
-from bids_msresponse.imaging.volume import resample
 
 MIN_SPARE_COVERAGE = 0.8  # A shorter slab beside a whole scan was aimed at something else.
 
@@ -113,10 +113,10 @@ def screen_visit(visit: Visit, pretrained: Pretrained) -> tuple[Visit, Quality]:
             visit = visit.without(contrast)
         else:
             kept[contrast] = own
-    template = pretrained.template.like(visit.contrast)
+    template = pretrained.template.like(visit.contrast), pretrained.template.depth
     return visit, replace(
         kept[visit.contrast],
-        template_match=template_match(visit.anatomical, template, visit.template_to_visit),
+        template_match=template_match(visit.anatomical, *template, visit.template_to_visit),
         flair_match=kept.get(FLAIR, Quality()).flair_match,
         repeated_slices=max(own.repeated_slices for own in kept.values()),
         ghosting=float(np.fmax.reduce([own.ghosting for own in kept.values()])),

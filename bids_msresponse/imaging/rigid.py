@@ -1,51 +1,51 @@
 """Rigid alignment of two scans of one head, which may differ in contrast."""
 
 import numpy as np
-from nibabel.affines import apply_affine
-from scipy import ndimage
 
 from bids_msresponse.imaging.affine_fit import (
     BRAIN_RADIUS_MM,
+    CONVERGED_GRADIENT,
     MIN_OVERLAP,
     RIGID_PARAMETERS,
+    ROUGH_GRADIENT,
+    AffineProblem,
     Alignment,
+    Mismatch,
     affine_from,
-    gauss_newton,
-    polish,
 )
-from bids_msresponse.imaging.volume import Volume, downsample, resample, sample, smooth
+from bids_msresponse.imaging.sampling import downsample, resample, sample, smooth
+from bids_msresponse.imaging.volume import Volume
 
 PYRAMID_MM = (5.0, 3.0, 1.5)  # Voxel sizes, from coarse to fine.
-MAX_POINTS = 25_000  # Bounds the time that a level takes.
-MAX_ITERATIONS = 15
+MAX_POINTS = (8000, 8000, 25_000)  # At each of those sizes.
 INTENSITY_KNOTS, KNOT_PERCENTILES = 8, (0.5, 99.5)  # Of the map from one contrast to the other.
 DETAIL_MM, DETAIL_WINDOW_MM = 2.0, 6.0  # The voxels and the window of `detail_match`.
 COARSEST_DETAIL_MM = 2.5  # What a blur this wide leaves is alike in all brains.
 DETAIL_DEPTH_MM = 6  # Below the brain's surface, whose outline any two brains share.
 
 
-def _regression_residuals(values: np.ndarray, design: np.ndarray) -> np.ndarray:
-    """Of (n,) `values` on the (n, k) `design`, scaled so that their squares sum to 1 - R².
+def _unexplained_variance(design: np.ndarray) -> Mismatch:
+    """1 - R² of the regression of (point,) values on the (point, term) `design`."""
+    inverse = np.linalg.inv(design.T @ design + 1e-6 * np.eye(design.shape[1]))
 
-    Points outside the image (NaN) count as neither better nor worse than the rest.
-    """
-    seen = np.isfinite(values)
-    residuals = np.zeros(len(values))
-    if seen.mean() < MIN_OVERLAP or np.ptp(values[seen]) == 0:
-        return residuals + len(values) ** -0.5
-    x, y = design[seen], values[seen] - values[seen].mean()
-    gram = x.T @ x + 1e-6 * np.eye(x.shape[1])
-    residuals[seen] = (y - x @ np.linalg.solve(gram, x.T @ y)) / np.linalg.norm(y)
-    return residuals
+    def mismatch(values: np.ndarray) -> tuple[float, np.ndarray]:
+        centred = values - values.mean()
+        residuals, total = centred - design @ (inverse @ (centred @ design)), centred @ centred
+        if total < 1e-12:
+            return 1.0, np.zeros(len(values))
+        share = residuals @ residuals / total
+        return share, 2 * (residuals - share * centred) / total
+
+    return mismatch
 
 
-def _sample_points(fixed: Volume, inside: Volume) -> np.ndarray:
+def _sample_points(fixed: Volume, inside: Volume, most: int) -> np.ndarray:
     """(n, 3) points in the mask, between voxel centres so that no scan sticks to its grid."""
     rng = np.random.default_rng(0)
     # Each voxel has its own draws, so that one more voxel in the mask changes no other point.
     order, mask = rng.random(fixed.grid.shape), resample(inside, fixed.grid).data > 0.5
     jitter = rng.random((*fixed.grid.shape, 3), np.float32) - 0.5
-    mask &= order * mask.sum() < MAX_POINTS
+    mask &= order * mask.sum() < most
     return fixed.grid.points(mask) + jitter[mask] @ fixed.affine[:3, :3].T
 
 
@@ -61,17 +61,16 @@ def _design(fixed: Volume, points: np.ndarray) -> np.ndarray:
 
 
 def _refine(
-    moving: Volume, points: np.ndarray, design: np.ndarray, start: np.ndarray, last: bool
+    moving: Volume, points: np.ndarray, design: np.ndarray, start: np.ndarray, tolerance: float
 ) -> Alignment:
-    centre = points.mean(axis=0)
-
-    def residuals(parameters: np.ndarray) -> np.ndarray:
-        moved = apply_affine(start @ affine_from(parameters, centre), points)
-        return _regression_residuals(sample(moving, moved, np.nan), design)
-
-    fit = gauss_newton(residuals, np.zeros(RIGID_PARAMETERS), MAX_ITERATIONS)
-    parameters = polish(residuals, fit.parameters) if last else fit.parameters
-    return Alignment(start @ affine_from(parameters, centre), 1 - fit.cost)
+    """On the points that `start` puts within the moving scan."""
+    scan, centre = moving.moved(np.linalg.inv(start)), points.mean(axis=0)
+    seen = np.isfinite(sample(scan, points, np.nan))
+    if seen.mean() < MIN_OVERLAP:
+        return Alignment(start, 0.0)
+    problem = AffineProblem(scan, points[seen], _unexplained_variance(design[seen]), centre)
+    fit = problem.solve(np.zeros(RIGID_PARAMETERS), tolerance)
+    return Alignment(start @ affine_from(fit.parameters, centre), 1 - fit.cost)
 
 
 def align_rigidly(
@@ -95,28 +94,28 @@ def align_rigidly(
     for multimodal image registration. MICCAI.
     """
     candidates = starts
-    for spacing_mm in PYRAMID_MM:
+    for spacing_mm, most in zip(PYRAMID_MM, MAX_POINTS, strict=True):
         target, source = downsample(fixed, spacing_mm), downsample(moving, spacing_mm)
-        points = _sample_points(target, inside)
+        points = _sample_points(target, inside, most)
         design = _design(target, points)
-        last = spacing_mm == PYRAMID_MM[-1]
-        fits = [_refine(source, points, design, start, last) for start in candidates]
+        tolerance = CONVERGED_GRADIENT if spacing_mm == PYRAMID_MM[-1] else ROUGH_GRADIENT
+        fits = [_refine(source, points, design, start, tolerance) for start in candidates]
         best = max(fits, key=lambda fit: fit.match)
         # The coarsest scale has little contrast and can mislead, so the starts get a second try.
         candidates = [best.transform, *starts] if spacing_mm == PYRAMID_MM[0] else [best.transform]
     return best
 
 
-def detail_match(fixed: Volume, moving: Volume, brain: Volume) -> float:
+def detail_match(fixed: Volume, moving: Volume, depth: Volume) -> float:
     """How alike two aligned scans' folds and ventricles are, from 0 to 1, whatever their contrasts.
 
-    It is the median, over the mask `brain`, of the absolute correlation of their fine detail within
+    It is the median, over the brain, of the absolute correlation of their fine detail within
     a Gaussian window. Neither a coil's gain nor an artefact in part of the head lowers it much.
+    `depth` is `Template.depth`, in their space.
     """
-    grid = brain.grid.respaced(DETAIL_MM)
+    grid = depth.grid.respaced(DETAIL_MM)
     x, y = (resample(downsample(s, DETAIL_MM), grid, fill=np.nan).data for s in (fixed, moving))
-    depth_mm = ndimage.distance_transform_edt(resample(brain, grid).data > 0.5, DETAIL_MM)
-    used = np.isfinite(x + y) & (depth_mm > DETAIL_DEPTH_MM)
+    used = np.isfinite(x + y) & (resample(depth, grid).data > DETAIL_DEPTH_MM)
     if not used.any():
         return 0.0
     seen = np.isfinite(x + y)

@@ -2,9 +2,11 @@
 
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import cached_property
 
 import numpy as np
 from nibabel.affines import from_matvec
+from scipy import ndimage
 
 from bids_msresponse.imaging.contrasts import CONTRASTS, T1W
 from bids_msresponse.imaging.network import Network
@@ -60,10 +62,22 @@ class Template:
 
     def like(self, contrast: str) -> Volume:
         """In one of `CONTRASTS`, made from the T1w's levels of air, fluid, cortex and white."""
-        if contrast == T1W:
-            return self.t1w
-        own, wanted = ((0, *CONTRASTS[name].levels) for name in (T1W, contrast))
-        return self.t1w.with_data(np.interp(self.t1w.data, own, wanted).astype(np.float32))
+        return self._in_each_contrast[contrast]
+
+    @cached_property
+    def _in_each_contrast(self) -> dict[str, Volume]:
+        levels = {name: (0, *contrast.levels) for name, contrast in CONTRASTS.items()}
+        own = levels.pop(T1W)
+        return {T1W: self.t1w} | {
+            name: self.t1w.with_data(np.interp(self.t1w.data, own, wanted).astype(np.float32))
+            for name, wanted in levels.items()
+        }
+
+    @cached_property
+    def depth(self) -> Volume:
+        """The distance in mm below the surface of `brain`."""
+        depth_mm = ndimage.distance_transform_edt(self.brain.data, self.t1w.grid.spacing)
+        return self.t1w.with_data(depth_mm.astype(np.float32))
 
     @property
     def brain(self) -> Volume:

@@ -1,6 +1,8 @@
 """Affine alignment of a scan to the template, from any plausible position of the head."""
 
 import itertools
+from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 from nibabel.affines import apply_affine, from_matvec
@@ -8,14 +10,20 @@ from scipy import ndimage
 
 from bids_msresponse.imaging.affine_fit import (
     BRAIN_RADIUS_MM,
+    CONVERGED_GRADIENT,
     MIN_OVERLAP,
-    Residuals,
+    AffineProblem,
     affine_from,
-    gauss_newton,
-    polish,
 )
-from bids_msresponse.imaging.template import BRAIN_LEVEL, TEMPLATE_CENTRE
-from bids_msresponse.imaging.volume import Volume, downsample, resample, sample, smooth
+from bids_msresponse.imaging.sampling import (
+    downsample,
+    resample,
+    sample,
+    sample_with_gradient,
+    smooth,
+)
+from bids_msresponse.imaging.template import TEMPLATE_CENTRE
+from bids_msresponse.imaging.volume import Volume
 
 WORKING_MM, FINE_MM, COARSE_MM = 2, 3, 5  # Voxel sizes: of the scan, and of the two comparisons.
 NEIGHBOURHOOD_VOXELS = 2.5  # The standard deviation of the window for local mean and variance.
@@ -25,8 +33,8 @@ DEEP_MM = 15  # Below the template's surface, past the cortex and its outline.
 
 # An adult brain's size along each axis is about 0.92 of the template's, and varies by about 5%. A
 # weak prior on the scales and shears holds the axis that a slab cuts short.
-TYPICAL_SHAPE = np.append(np.full(3, BRAIN_RADIUS_MM * np.log(0.92)), np.zeros(3))
-SHAPE_PRIOR_WEIGHT = 0.015
+TYPICAL_HEAD = np.repeat([0, 0, BRAIN_RADIUS_MM * np.log(0.92), 0], 3)
+PRIOR_WEIGHTS = np.repeat([0, 0, 0.015, 0.015], 3)
 
 # The first guess, from typical adult proportions, measured down from the top of the head.
 TOP_PERCENTILE, CRANIUM_HEIGHT_MM, TOP_TO_CENTRE_MM = 99.5, 100, 65
@@ -34,7 +42,7 @@ TOP_PERCENTILE, CRANIUM_HEIGHT_MM, TOP_TO_CENTRE_MM = 99.5, 100, 65
 START_FORWARD_MM, START_UP_MM = (-6, 6), range(-20, 29, 8)
 START_PITCH, START_ROLL, START_YAW = range(-36, 37, 12), (-15, 0, 15), (-20, 0, 20)  # Degrees.
 COARSE_STARTS, FINE_STARTS = 6, 2  # How many of the best are refined at each scale.
-COARSE_ITERATIONS, FINE_ITERATIONS, FINAL_ITERATIONS = 12, 6, 20
+POSE_STRIDE = 7  # Every seventh point is enough to rank the poses.
 
 # A schematic scalp: a bright shell at this distance from the brain, above the base of the skull.
 SCALP_MM, SCALP_SHARE_OF_PEAK = (8, 15), 0.75
@@ -43,7 +51,7 @@ SKULL_BASE_SLOPE, SKULL_BASE_MM = 0.25, -15  # The plane z = slope * y + height.
 CLIP_PERCENTILE, CLIP_HALF_WIDTH_MM, CLIP_POINTS = 90, 35, 2000
 
 
-def _locally_normalised(volume: Volume, spacing_mm: float) -> Volume:
+def locally_normalised(volume: Volume, spacing_mm: float) -> Volume:
     """Less its local mean, over its local deviation, so that scalp fat and bias carry no weight."""
     coarse, window_mm = downsample(volume, spacing_mm), NEIGHBOURHOOD_VOXELS * spacing_mm
     detail = coarse.with_data(coarse.data - smooth(coarse, window_mm).data)
@@ -63,6 +71,7 @@ def _guess_brain_centre(scan: Volume) -> np.ndarray:
     return np.append(cranium[:, :2].mean(axis=0), top - TOP_TO_CENTRE_MM)
 
 
+@lru_cache(maxsize=4)
 def _with_scalp(template: Volume) -> Volume:
     """The stripped template under a schematic scalp, so a real scalp is not taken for cortex."""
     peak = template.data.max()
@@ -81,57 +90,81 @@ def _clipped(scan: Volume, centre: np.ndarray) -> Volume:
     return scan.with_data(np.minimum(scan.data, np.percentile(sample(scan, near), CLIP_PERCENTILE)))
 
 
-class _LocalCorrelation:
-    """The correlation r of a scan with the template, both locally normalised, at brain points."""
+@dataclass(frozen=True, eq=False)
+class _Target:
+    """The locally normalised template's (point,) values, at (point, 3) places in its brain."""
 
-    def __init__(self, scan: Volume, template: Volume, spacing_mm: float) -> None:
-        fixed = _locally_normalised(template, spacing_mm)
-        self.moving = _locally_normalised(scan, spacing_mm)
-        brain = resample(template, fixed.grid).data > BRAIN_SHARE_OF_PEAK * template.data.max()
-        inside = ndimage.binary_dilation(ndimage.binary_fill_holes(brain))
-        if spacing_mm < COARSE_MM:  # Every third voxel is enough.
-            inside &= np.indices(inside.shape).sum(axis=0) % 3 == 0
-        self.points, self.expected = fixed.grid.points(inside), fixed.data[inside]
+    points: np.ndarray
+    values: np.ndarray
 
-    def keep(self, wanted: np.ndarray) -> None:
-        self.points, self.expected = self.points[wanted], self.expected[wanted]
+    def __getitem__(self, kept: np.ndarray | slice) -> "_Target":
+        return _Target(np.ascontiguousarray(self.points[kept]), self.values[kept])
 
-    def keep_covered(self, template_to_scan: np.ndarray) -> None:
-        """Drop points beyond the slab, which would otherwise squeeze the brain into it."""
-        seen = np.isfinite(sample(self.moving, apply_affine(template_to_scan, self.points), np.nan))
-        if seen.mean() > MIN_OVERLAP:
-            self.keep(seen)
+    def covered_by(self, scan: Volume, template_to_scan: np.ndarray) -> "_Target":
+        """Less the points beyond the slab, which would otherwise squeeze the brain into it."""
+        seen = np.isfinite(sample(scan, apply_affine(template_to_scan, self.points), np.nan))
+        return self[seen] if seen.mean() > MIN_OVERLAP else self
 
-    def residuals(self, template_to_scan: np.ndarray) -> np.ndarray:
-        """(point,): the difference of two unit vectors, whose squares sum to 2 - 2r."""
-        values = sample(self.moving.moved(np.linalg.inv(template_to_scan)), self.points)
-        values = values / (np.linalg.norm(values) + 1e-9)
-        return values.astype(float) - self.expected / np.linalg.norm(self.expected)
+    def mismatch(self, values: np.ndarray) -> tuple[float, np.ndarray]:
+        """2 - 2r, with r their correlation with a scan's (point,) values; and its derivatives."""
+        length, expected = np.linalg.norm(values) + 1e-9, self.values / np.linalg.norm(self.values)
+        correlation = values @ expected / length
+        return 2 - 2 * correlation, 2 * (correlation * values / length - expected) / length
+
+    def problem(self, scan: Volume) -> AffineProblem:
+        prior = TYPICAL_HEAD, PRIOR_WEIGHTS
+        return AffineProblem(scan, self.points, self.mismatch, TEMPLATE_CENTRE, *prior)
 
 
-def template_match(scan: Volume, template: Volume, template_to_scan: np.ndarray) -> float:
-    """Their local correlation, from -1 to 1, deep in the brain, where an outline cannot help."""
+@lru_cache(maxsize=12)
+def _target(template: Volume, spacing_mm: float) -> _Target:
+    fixed = locally_normalised(template, spacing_mm)
+    brain = resample(template, fixed.grid).data > BRAIN_SHARE_OF_PEAK * template.data.max()
+    inside = ndimage.binary_dilation(ndimage.binary_fill_holes(brain))
+    if spacing_mm < COARSE_MM:  # Every third voxel is enough.
+        inside &= np.indices(inside.shape).sum(axis=0) % 3 == 0
+    # Points in planes would all cross a scan's slices at once, and leave kinks in the cost.
+    points = fixed.grid.points(inside)
+    points += spacing_mm * np.random.default_rng(0).uniform(-0.5, 0.5, points.shape)
+    return _Target(points, sample(fixed, points).astype(float))
+
+
+def template_match(
+    scan: Volume, template: Volume, depth: Volume, template_to_scan: np.ndarray
+) -> float:
+    """Their local correlation, from -1 to 1, deep in the brain, where an outline cannot help.
+
+    `depth` is `Template.depth`.
+    """
     scan = _clipped(downsample(scan, WORKING_MM), apply_affine(template_to_scan, TEMPLATE_CENTRE))
-    correlation = _LocalCorrelation(scan, template, FINE_MM)
-    depth_mm = ndimage.distance_transform_edt(template.data > BRAIN_LEVEL, template.grid.spacing)
-    correlation.keep(sample(template.with_data(depth_mm), correlation.points) > DEEP_MM)
-    correlation.keep_covered(template_to_scan)
-    return 1 - float(np.square(correlation.residuals(template_to_scan)).sum()) / 2
+    scan, target = locally_normalised(scan, FINE_MM), _target(template, FINE_MM)
+    target = target[sample(depth, target.points) > DEEP_MM].covered_by(scan, template_to_scan)
+    return 1 - target.mismatch(sample(scan, apply_affine(template_to_scan, target.points)))[0] / 2
 
 
-def _starting_poses() -> list[np.ndarray]:
-    poses = itertools.product(START_FORWARD_MM, START_UP_MM, START_PITCH, START_ROLL, START_YAW)
-    return [
-        np.array([0, forward, up, *(BRAIN_RADIUS_MM * np.radians(angles)), *TYPICAL_SHAPE])
-        for forward, up, *angles in poses
-    ]
+def _fading(scan: Volume) -> Volume:
+    """With a border of zeros, so that what lies beyond the slab matches nothing."""
+    return Volume(np.pad(scan.data, 1), scan.affine @ from_matvec(np.eye(3), -np.ones(3)))
+
+
+def _likely_poses(scan: Volume, target: _Target) -> np.ndarray:
+    """The (`COARSE_STARTS`, parameter) best of a lattice of poses."""
+    lattice = itertools.product(
+        [0], START_FORWARD_MM, START_UP_MM, START_PITCH, START_ROLL, START_YAW
+    )
+    units = np.repeat([1, BRAIN_RADIUS_MM * np.radians(1)], 3)
+    poses = TYPICAL_HEAD + np.pad(units * list(lattice), ((0, 0), (0, 6)))
+    few = target[::POSE_STRIDE]
+    to_voxels = np.linalg.inv(scan.affine) @ affine_from(poses)
+    costs = [few.mismatch(sample_with_gradient(scan, few.points, a)[0])[0] for a in to_voxels]
+    return poses[np.argsort(costs)[:COARSE_STARTS]]
 
 
 def align_to_template(scan: Volume, template: Volume) -> np.ndarray:
     """The (4, 4) affine from template to scan points, for a whole head or a stripped brain.
 
     It minimises ``2 - 2r + w² |s - s₀|²``, where r is the correlation of the locally normalised
-    images, s are the scales and shears, s₀ is `TYPICAL_SHAPE` and w is `SHAPE_PRIOR_WEIGHT`. Many
+    images, s are the scales and shears, s₀ is `TYPICAL_HEAD`'s and w is `PRIOR_WEIGHTS`. Many
     poses are scored, and the best few are refined at a coarse and then a fine scale.
 
     Parameters
@@ -144,26 +177,16 @@ def align_to_template(scan: Volume, template: Volume) -> np.ndarray:
     scan = downsample(scan, WORKING_MM)
     centre = _guess_brain_centre(scan)
     centring = from_matvec(np.eye(3), centre - TEMPLATE_CENTRE)
-    scan = _clipped(scan, centre)
-
-    def objective(correlation: _LocalCorrelation) -> Residuals:
-        return lambda p: np.append(
-            correlation.residuals(centring @ affine_from(p)),
-            SHAPE_PRIOR_WEIGHT * (p[6:] - TYPICAL_SHAPE),
-        )
-
-    fine, starts, candidates = _LocalCorrelation(scan, template, FINE_MM), _starting_poses(), []
-    for target in (template, _with_scalp(template)):
-        coarse = objective(_LocalCorrelation(scan, target, COARSE_MM))
-        likely = np.argsort([np.square(coarse(start)).sum() for start in starts])[:COARSE_STARTS]
-        fits = [gauss_newton(coarse, starts[i], COARSE_ITERATIONS) for i in likely]
+    scan = _clipped(scan, centre).moved(np.linalg.inv(centring))
+    coarse, fine = _fading(locally_normalised(scan, COARSE_MM)), locally_normalised(scan, FINE_MM)
+    target, candidates = _target(template, FINE_MM), []
+    for head in (template, _with_scalp(template)):
+        rough = _target(head, COARSE_MM)
+        fits = [rough.problem(coarse).solve(pose) for pose in _likely_poses(coarse, rough)]
         for fit in sorted(fits, key=lambda fit: fit.cost)[:FINE_STARTS]:
-            candidates.append(gauss_newton(objective(fine), fit.parameters, FINE_ITERATIONS))
+            candidates.append(target.problem(_fading(fine)).solve(fit.parameters))
     best = min(candidates, key=lambda fit: fit.cost).parameters
-    fine.keep_covered(centring @ affine_from(best))
-    best = gauss_newton(objective(fine), best, FINAL_ITERATIONS).parameters
-    for _ in range(2):  # Which points the slab covers depends on the fit.
-        fine = _LocalCorrelation(scan, template, FINE_MM)
-        fine.keep_covered(centring @ affine_from(best))
-        best = polish(objective(fine), best)
+    for _ in range(3):  # Which points the slab covers depends on the fit.
+        covered = target.covered_by(fine, affine_from(best))
+        best = covered.problem(fine).solve(best, CONVERGED_GRADIENT).parameters
     return centring @ affine_from(best)

@@ -6,16 +6,62 @@ Billot et al. (2023). SynthSeg: segmentation of brain MRI scans of any contrast 
 without retraining. Med Image Anal 86, 102789. `training.tissue` likewise trains on synthetic scans.
 """
 
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
 import numpy as np
-from scipy import ndimage
+from scipy import ndimage, sparse
 
 from bids_msresponse.imaging.network import Network, logits, scaled_intensity
+from bids_msresponse.imaging.sampling import smooth
 from bids_msresponse.imaging.template import GRID, Tissue
-from bids_msresponse.imaging.volume import Volume, smooth
+from bids_msresponse.imaging.volume import Volume
 
 BRIGHTEST = 2.5  # In units of typical brain, as in training.
 MAX_LOGIT = 80  # Its exponential, and the sum of 16 such, still fit in single precision.
+MIN_PROBABILITY = 0.02  # Smaller ones are dropped, which keeps a segmentation sparse.
+REACH_CELLS = 2  # Brain is looked for this far beyond where any of the atlas's brains had it.
+CELLS_AT_ONCE = 4096  # Their logits fit in the processor's cache.
 MASK_BLUR_MM, MASK_PROBABILITY = 1.5, 0.35  # Cut below a half, the blur closes narrow sulci.
+
+
+@dataclass(frozen=True, eq=False)
+class Segmentation:
+    """What the voxels of `GRID` are made of."""
+
+    probabilities: sparse.csr_array
+    """(tissue, flat voxel). The row of `Tissue.OUTSIDE`, which is all the rest, is empty."""
+
+    @classmethod
+    def certain(cls, classes: np.ndarray) -> "Segmentation":
+        """From (x, y, z) classes."""
+        voxels = np.flatnonzero(classes)
+        entries = np.ones(len(voxels), np.float32), (classes.ravel()[voxels], voxels)
+        return cls(sparse.csr_array(entries, (len(Tissue), classes.size)))
+
+    def share(self, tissues: Sequence[Tissue] = tuple(Tissue)) -> Volume:
+        """The probability of any of those tissues; by default, of the brain and its ventricles."""
+        wanted = np.isin(np.arange(len(Tissue)), tissues).astype(np.float32)
+        return Volume((wanted @ self.probabilities).reshape(GRID.shape), GRID.affine)
+
+    @cached_property
+    def classes(self) -> np.ndarray:
+        """(x, y, z): the likeliest tissue."""
+        highest = 1 - self.share().data.ravel()
+        classes = np.zeros(len(highest), np.uint8)
+        for tissue, row in enumerate(self.probabilities):
+            likelier = row.data > highest[row.indices]
+            voxels = row.indices[likelier]
+            highest[voxels], classes[voxels] = row.data[likelier], tissue
+        return classes.reshape(GRID.shape)
+
+    def weighted(self, weights: np.ndarray) -> sparse.csr_array:
+        """`probabilities` times (x, y, z) weights."""
+        scaled = self.probabilities.copy()
+        scaled.data *= weights.ravel()[scaled.indices]
+        scaled.eliminate_zeros()
+        return scaled
 
 
 def network_image(aligned: np.ndarray) -> np.ndarray:
@@ -23,13 +69,14 @@ def network_image(aligned: np.ndarray) -> np.ndarray:
 
     `aligned` is a standardised scan on `GRID` or a patch of it, and NaN outside its slab.
     """
-    covered = np.isfinite(aligned)
-    image = np.where(covered, scaled_intensity(aligned, BRIGHTEST), 0)
-    return np.stack([image, 1 - covered]).astype(np.float32)
+    unseen = np.isnan(aligned)
+    image = np.array([scaled_intensity(aligned, BRIGHTEST), unseen], np.float32)
+    image[0][unseen] = 0
+    return image
 
 
-def tissue_probabilities(aligned: np.ndarray, priors: Volume, network: Network) -> np.ndarray:
-    """(x, y, z, tissue) on `GRID`. Beyond the slab, the network continues from the priors.
+def segment(aligned: np.ndarray, priors: Volume, network: Network) -> Segmentation:
+    """The network's segmentation. Beyond the slab, it continues from the priors.
 
     Parameters
     ----------
@@ -38,21 +85,33 @@ def tissue_probabilities(aligned: np.ndarray, priors: Volume, network: Network) 
     priors
         (x, y, z, tissue) on `COARSE_GRID`.
     """
-    context = np.moveaxis(priors.data, -1, 0)
-    cells = logits(network.session(), image=network_image(aligned)[None], priors=context[None])[0]
+    near = ndimage.binary_dilation(priors.data[..., Tissue.OUTSIDE] < 1, iterations=REACH_CELLS)
+    inputs = {
+        "image": network_image(aligned)[None],
+        "priors": np.moveaxis(priors.data, -1, 0)[None],
+    }
+    by_cell = logits(network.session(), **inputs, cells=np.flatnonzero(near))
     # Each 2 mm cell holds the logits of its 2 x 2 x 2 voxels.
-    cells = cells.reshape(*priors.grid.shape, 2, 2, 2, len(Tissue)).transpose(0, 3, 1, 4, 2, 5, 6)
-    # A softmax in place: SciPy's would make copies of these 375 MB.
-    odds = cells.reshape(*GRID.shape, len(Tissue))
-    np.exp(np.minimum(odds, MAX_LOGIT, out=odds), out=odds)
-    odds /= (odds @ np.ones(len(Tissue), np.float32))[..., None]
-    return odds
+    corners = np.ravel_multi_index(tuple(2 * i for i in np.nonzero(near)), GRID.shape)
+    offsets = np.ravel_multi_index(tuple(np.indices((2, 2, 2)).reshape(3, -1)), GRID.shape)
+    entries = []
+    for first in range(0, len(corners), CELLS_AT_ONCE):
+        some = slice(first, first + CELLS_AT_ONCE)
+        odds = np.exp(np.minimum(by_cell[some].reshape(-1, len(Tissue)), MAX_LOGIT))
+        odds /= (odds @ np.ones(len(Tissue), np.float32))[:, None]
+        odds[:, Tissue.OUTSIDE] = 0
+        kept = np.flatnonzero(odds > MIN_PROBABILITY)
+        row, tissue = np.divmod(kept.astype(np.int32), len(Tissue))
+        voxels = (corners[some, None] + offsets).astype(np.int32).ravel()
+        entries.append((odds.ravel()[kept], tissue, voxels[row]))
+    values, *places = map(np.concatenate, zip(*entries, strict=True))
+    return Segmentation(sparse.csr_array((values, tuple(places)), (len(Tissue), aligned.size)))
 
 
-def brain_mask(probabilities: Volume) -> Volume:
-    """From (x, y, z, tissue) probabilities: the brain's largest component, with holes filled."""
-    inside = probabilities.with_data(1 - probabilities.data[..., Tissue.OUTSIDE])
-    components, _ = ndimage.label(smooth(inside, MASK_BLUR_MM).data > MASK_PROBABILITY)
-    largest = 1 + np.argmax(np.bincount(components.ravel(), minlength=2)[1:])
-    outside, _ = ndimage.label(components != largest)
-    return probabilities.with_data(outside != outside[0, 0, 0])
+def brain_mask(segmentation: Segmentation) -> Volume:
+    """The brain's largest component, with holes filled."""
+    inside = smooth(segmentation.share(), MASK_BLUR_MM).data > MASK_PROBABILITY
+    components, _ = ndimage.label(inside)
+    largest = 1 + np.argmax(np.bincount(components[inside], minlength=2)[1:])
+    ndimage.label(components != largest, output=components)
+    return Volume(components != components[0, 0, 0], GRID.affine)

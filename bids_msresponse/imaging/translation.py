@@ -8,8 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from bids_msresponse.imaging.contrasts import CONTRASTS
+from bids_msresponse.imaging.sampling import resample
 from bids_msresponse.imaging.template import Tissue
-from bids_msresponse.imaging.volume import Volume, resample
+from bids_msresponse.imaging.volume import Volume
 
 LIKELY_TISSUE = 0.6  # The prior probability above which a voxel stands for its tissue.
 # Towards pure fluid, because small ventricles fill only part of where the prior has them.

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 from nibabel.affines import apply_affine
@@ -56,6 +57,14 @@ class Visit:
         return Visit(scans, self.template_to_visit, alignments)
 
 
+class Placement(NamedTuple):
+    """Where a visit's scans were found to lie. The fields are those of `Visit`."""
+
+    contrast: str
+    template_to_visit: np.ndarray
+    alignments: dict[str, Alignment]
+
+
 def _align_scan(
     first: Volume, scan: Volume, contrast: str, template: Template, template_to_first: np.ndarray
 ) -> Alignment:
@@ -83,12 +92,23 @@ def prepare_visit(raw: dict[str, Volume], template: Template) -> Visit:
     first, *others = (contrast for contrast in CONTRASTS if contrast in raw)
     scan = zero_background(raw[first])
     to_visit = align_to_template(scan, template.like(first))
-    scans, alignments = {first: standardise(scan, template.tissue_only(first).moved(to_visit))}, {}
+    scans, alignments = {first: standardise(scan, template.tissue_only(first), to_visit)}, {}
     for contrast in others:
         with suppress(*([ScanError] if is_spare(contrast, first) else [])):
             scan = zero_background(raw[contrast])
             fit = _align_scan(scans[first], scan, contrast, template, to_visit)
             scan = scan.moved(np.linalg.inv(fit.transform))
-            scans[contrast] = standardise(scan, template.tissue_only(contrast).moved(to_visit))
+            scans[contrast] = standardise(scan, template.tissue_only(contrast), to_visit)
             alignments[contrast] = fit
+    return Visit(scans, to_visit, alignments)
+
+
+def restore_visit(raw: dict[str, Volume], placement: Placement, template: Template) -> Visit:
+    """What `prepare_visit` gave for these raw scans, without aligning them again."""
+    first, to_visit, alignments = placement
+    scans = {first: zero_background(raw[first])} | {
+        contrast: zero_background(raw[contrast]).moved(np.linalg.inv(fit.transform))
+        for contrast, fit in alignments.items()
+    }
+    scans = {c: standardise(scan, template.tissue_only(c), to_visit) for c, scan in scans.items()}
     return Visit(scans, to_visit, alignments)

@@ -9,9 +9,11 @@ import numpy as np
 
 from bids_msresponse.errors import InputError
 from bids_msresponse.imaging.parcellation import Atlas, Region, labels_by_tissue
+from bids_msresponse.imaging.sampling import resample
 from bids_msresponse.imaging.template import GRID, Tissue
-from bids_msresponse.imaging.volume import Volume, resample
+from bids_msresponse.imaging.volume import Volume
 from bids_msresponse.io import resources
+from bids_msresponse.io.archive import AtlasFiles, archived_atlas, midline_mm
 from bids_msresponse.io.atlas_names import (
     MatchedNames,
     completed_from_bilateral,
@@ -21,7 +23,7 @@ from bids_msresponse.io.atlas_names import (
 )
 from bids_msresponse.io.images import read_volume
 from bids_msresponse.io.names import entities
-from bids_msresponse.io.spaces import AtlasFiles, archived_atlas, load_space, midline_mm
+from bids_msresponse.io.spaces import load_space
 from bids_msresponse.settings import DEFAULT_ATLAS, DEFAULT_SPACE
 
 MAX_LABEL = 65_535  # Labels are stored in 16 bits.

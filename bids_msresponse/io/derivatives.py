@@ -1,24 +1,22 @@
 """The output folder as a BIDS derivatives dataset."""
 
-import errno
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import SimpleITK as sitk
 
 from bids_msresponse import __version__
 from bids_msresponse.imaging.lesion_courses import LesionCourse, Place
 from bids_msresponse.imaging.parcellation import Atlas
-from bids_msresponse.imaging.volume import RAS_TO_LPS, Volume, resample, to_itk
+from bids_msresponse.imaging.volume import Volume
 from bids_msresponse.io.files import write_json
 from bids_msresponse.io.folders import NAME
-from bids_msresponse.io.images import itk_path, write_volume
+from bids_msresponse.io.images import write_volume
 from bids_msresponse.io.tables import write_table
+from bids_msresponse.io.transforms import ITK_VERSION, write_transform
 from bids_msresponse.settings import DEFAULT_SPACE
 
-WARP_MM = 3.0  # ITK stores displacements in double precision; they are smooth at this scale.
 LESION_COLUMNS = {
     "lesion": {"Description": "The lesion's number, from the largest"},
     "place": {"Description": "Where it lies", "Levels": {p.value: p.value for p in Place}},
@@ -64,29 +62,6 @@ def write_lesion_table(
     write_json(LESION_COLUMNS, path.with_suffix(".json"))
 
 
-def remove_unused_atlases(out: Path, current: str) -> None:
-    """Delete what `write_atlas_files` wrote for atlases that no image in `out` uses any more."""
-    for path in out.glob("atlas-*_description.json"):
-        atlas = path.name.split("_")[0]
-        if atlas == f"atlas-{current}":
-            continue
-        if NAME in path.read_text("utf-8") and not any(out.glob(f"sub-*/**/*_{atlas}_dseg.nii.gz")):
-            path.unlink(missing_ok=True)
-            (out / f"{atlas}_dseg.tsv").unlink(missing_ok=True)
-
-
-def _itk_affine(matrix: np.ndarray) -> sitk.Transform:
-    lps = RAS_TO_LPS @ matrix @ RAS_TO_LPS
-    return sitk.AffineTransform(lps[:3, :3].ravel().tolist(), lps[:3, 3].tolist())
-
-
-def _itk_warp(warp: Volume) -> sitk.Transform:
-    warp = resample(warp, warp.grid.respaced(WARP_MM))
-    return sitk.DisplacementFieldTransform(
-        to_itk(warp.with_data(warp.data * np.diag(RAS_TO_LPS)[:3]))
-    )
-
-
 @dataclass(frozen=True)
 class VisitWriter:
     """Writes one visit's files, each with its JSON sidecar.
@@ -125,19 +100,14 @@ class VisitWriter:
     def transform(self, source: str, target: str, *steps: np.ndarray | Volume) -> None:
         """Write the ITK transform that resamples `source` images onto `target`.
 
-        As in ITK, it maps target points to source points. `steps` do that in the order given: each
-        is a (4, 4) affine or an (x, y, z, 3) displacement field, in RAS mm.
+        As in ITK, it maps target points to source points. `steps` are those of `write_transform`.
         """
-        parts = [_itk_warp(s) if isinstance(s, Volume) else _itk_affine(s) for s in reversed(steps)]
         name = f"from-{source}_to-{target}_mode-image_xfm"
         self._sidecar(
             name,
             f"Resamples {source} images onto {target}. It is for the files in Sources and for this "
-            f"visit's derivatives, each placed as ITK {sitk.Version.ITKVersionString()} reads it.",
+            f"visit's derivatives, each placed as ITK {ITK_VERSION} reads it.",
         )
-        whole = parts[0] if len(parts) == 1 else sitk.CompositeTransform(parts)
-        path = self.root / f"{self.stem}_{name}.{'txt' if len(parts) == 1 else 'h5'}"
-        try:
-            sitk.WriteTransform(whole, itk_path(path))
-        except RuntimeError as error:  # ITK's word for a full disk.
-            raise OSError(errno.EIO, "The file could not be written", str(path)) from error
+        write_transform(
+            steps, self.root / f"{self.stem}_{name}.{'txt' if len(steps) == 1 else 'h5'}"
+        )

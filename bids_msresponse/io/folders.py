@@ -145,3 +145,14 @@ def describe(out: Path, dataset: Path | None = None, settings: dict | None = Non
     ignore = out / ".bidsignore"
     present = ignore.read_text("utf-8").splitlines() if ignore.exists() else []
     write_text("\n".join(dict.fromkeys([*present, *IGNORED])) + "\n", ignore)
+
+
+def remove_unused_atlases(out: Path, current: str) -> None:
+    """Delete the tables and descriptions of atlases that no image in `out` uses any more."""
+    for path in out.glob("atlas-*_description.json"):
+        atlas = path.name.split("_")[0]
+        if atlas == f"atlas-{current}":
+            continue
+        if NAME in path.read_text("utf-8") and not any(out.glob(f"sub-*/**/*_{atlas}_dseg.nii.gz")):
+            path.unlink(missing_ok=True)
+            (out / f"{atlas}_dseg.tsv").unlink(missing_ok=True)

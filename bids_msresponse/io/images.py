@@ -1,24 +1,21 @@
 """NIfTI files, as grids and volumes in RAS millimetres.
 
 nibabel reads every header, so one rule holds everywhere: the sform places an image, or the qform
-if the sform's code is 0. ITK has another rule, which `world_to_itk` bridges.
+if the sform's code is 0. ITK has another rule, which `transforms.world_to_itk` bridges.
 """
 
 import gzip
-import os
 import zlib
 from pathlib import Path
 
 import nibabel as nib
 import numpy as np
-import SimpleITK as sitk
 from nibabel import orientations
-from nibabel.affines import from_matvec
 from nibabel.filebasedimages import ImageFileError
 from nibabel.spatialimages import HeaderDataError
 
 from bids_msresponse.errors import ScanError
-from bids_msresponse.imaging.volume import RAS_TO_LPS, Grid, Volume
+from bids_msresponse.imaging.volume import Grid, Volume
 from bids_msresponse.io.files import replacing
 
 MAX_VOXELS = 300_000_000  # Twice a 0.5 mm scan with a 256 mm field of view.
@@ -112,34 +109,6 @@ def read_volume(path: Path) -> Volume:
     )
 
 
-def itk_path(path: Path) -> str:
-    """The path as ITK takes it: in UTF-8, also where Python runs under an ASCII locale."""
-    return os.fsencode(path).decode(errors="replace")
-
-
-def world_to_itk(path: Path) -> np.ndarray:
-    """The (4, 4) affine from where `read_grid` puts the file's voxels to where ITK does, in RAS mm.
-
-    ITK prefers the qform unless the sform is orthogonal and of code 1, and the details have changed
-    between its versions, so ITK itself is asked. The result is the identity where the two agree,
-    and for a file that ITK cannot open.
-    """
-    reader = sitk.ImageFileReader()
-    reader.SetFileName(itk_path(path))
-    warned = sitk.ProcessObject.GetGlobalWarningDisplay()
-    sitk.ProcessObject.SetGlobalWarningDisplay(False)  # It warns of every sheared sform.
-    try:
-        reader.ReadImageInformation()
-    except RuntimeError:
-        return np.eye(4)
-    finally:
-        sitk.ProcessObject.SetGlobalWarningDisplay(warned)
-    axes = np.reshape(reader.GetDirection(), (reader.GetDimension(), -1)) * reader.GetSpacing()
-    in_itk = RAS_TO_LPS @ from_matvec(axes[:3, :3], np.array(reader.GetOrigin()[:3]))
-    difference = in_itk @ np.linalg.inv(read_grid(path).affine)
-    return np.eye(4) if np.allclose(difference, np.eye(4), atol=1e-4) else difference
-
-
 def drawn_on(mask: Path, scan: Path) -> np.ndarray | None:
     """The (4, 4) affine from the mask's world to the scan's if they share a grid, else None.
 
@@ -188,4 +157,4 @@ def write_volume(
         image.set_qform(volume.affine, code)
         image.header.set_xyzt_units("mm", "sec")
     with replacing(path) as partial:
-        partial.write_bytes(gzip.compress(image.to_bytes(), compresslevel=2, mtime=0))
+        partial.write_bytes(gzip.compress(image.to_bytes(), compresslevel=1, mtime=0))

@@ -1,20 +1,20 @@
 """What ships with the package: template, atlas, tractogram and networks."""
 
 from functools import cache
-from pathlib import Path
 
+import nibabel as nib
 import numpy as np
 import pandas as pd
-from nilearn import datasets
 
 from bids_msresponse.imaging.disconnection import Streamlines
 from bids_msresponse.imaging.network import Network
 from bids_msresponse.imaging.parcellation import Atlas, Region
+from bids_msresponse.imaging.sampling import resample, smooth
 from bids_msresponse.imaging.template import COARSE_GRID, GRID, Pretrained, Template
-from bids_msresponse.imaging.volume import Volume, average_onto, smooth
+from bids_msresponse.imaging.volume import Volume
+from bids_msresponse.io.shipped import RESOURCES, TEMPLATE_FILE
 from bids_msresponse.settings import DEFAULT_ATLAS
 
-RESOURCES = Path(__file__).parents[1] / "resources"
 STREAMLINE_UNIT_MM = 0.4  # Points are stored as whole steps of this size, which compress well.
 TEMPLATE_BLUR_MM = 0.8  # Against aliasing, on the way from 1 mm to 2 mm.
 ATLAS_SOURCE = (
@@ -26,14 +26,15 @@ ATLAS_SOURCE = (
 @cache
 def template_t1w() -> Volume:
     """The 1 mm template, whose grid the outputs in template space have."""
-    image = datasets.load_mni152_template(resolution=1)
-    return Volume(image.get_fdata(dtype=np.float32), image.affine)
+    image = nib.Nifti1Image.from_filename(TEMPLATE_FILE)
+    data = np.ascontiguousarray(np.asanyarray(image.dataobj), np.float32)
+    return Volume(data / data.max(), image.affine)
 
 
 @cache
 def template() -> Template:
     """The template on `COARSE_GRID`, which scans are aligned to."""
-    return Template(average_onto(smooth(template_t1w(), TEMPLATE_BLUR_MM), COARSE_GRID))
+    return Template(resample(smooth(template_t1w(), TEMPLATE_BLUR_MM), COARSE_GRID))
 
 
 @cache
@@ -63,8 +64,7 @@ def tractogram() -> Streamlines:
     """The stored streamlines and their mirror images."""
     stored = np.load(RESOURCES / "tractogram.npz")
     points = np.cumsum(stored["steps"].T, axis=0, dtype=np.float32) * STREAMLINE_UNIT_MM
-    mirrored = points * np.array([-1, 1, 1], np.float32)
-    return Streamlines(np.vstack([points, mirrored]), np.tile(stored["lengths"].astype(int), 2))
+    return Streamlines(np.ascontiguousarray(points), stored["lengths"].astype(int), mirrored=True)
 
 
 @cache

@@ -1,6 +1,7 @@
 """The user's tractograms, or else the one that ships."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 from pathlib import Path
 
 import nibabel as nib
@@ -8,8 +9,9 @@ import numpy as np
 from nibabel.streamlines.tractogram_file import DataError, HeaderError
 
 from bids_msresponse.errors import InputError
-from bids_msresponse.imaging.disconnection import Streamlines
-from bids_msresponse.imaging.volume import sample
+from bids_msresponse.imaging.disconnection import StreamlineIndex, Streamlines, index_streamlines
+from bids_msresponse.imaging.sampling import sample
+from bids_msresponse.imaging.volume import Volume
 from bids_msresponse.io import resources
 from bids_msresponse.settings import DEFAULT_SPACE
 
@@ -27,10 +29,16 @@ def read_tractogram(
         raise InputError(f"{path} is not a readable .tck or .trk tractogram ({error}).") from None
 
 
-def load_tractograms(paths: tuple[Path, ...]) -> Iterator[Streamlines]:
-    """One at a time, so that many need no more memory than the largest."""
+@lru_cache(maxsize=1)
+def shipped_index(labels: Volume) -> StreamlineIndex:
+    """The tractogram that ships, on an atlas's grid. It is kept for a process's next patient."""
+    return index_streamlines(resources.tractogram(), labels)
+
+
+def load_tractograms(paths: tuple[Path, ...], labels: Volume) -> Iterator[StreamlineIndex]:
+    """On the grid of an atlas's `labels`. One at a time, so many need no more memory than one."""
     if not paths:
-        yield resources.tractogram()
+        yield shipped_index(labels)
     for path in paths:
         lines = read_tractogram(path).streamlines
         points = lines.get_data().astype(np.float32).reshape(-1, 3)
@@ -39,4 +47,6 @@ def load_tractograms(paths: tuple[Path, ...]) -> Iterator[Streamlines]:
             raise InputError(
                 f"{path.name} does not lie in the {DEFAULT_SPACE} brain. Register it first."
             )
-        yield Streamlines(points, np.array([len(line) for line in lines]))
+        yield index_streamlines(
+            Streamlines(points, np.array([len(line) for line in lines])), labels
+        )

@@ -9,7 +9,8 @@ from nibabel.affines import from_matvec
 from PIL import Image
 from scipy import ndimage
 
-from bids_msresponse.imaging.volume import Grid, Volume, resample
+from bids_msresponse.imaging.sampling import resample
+from bids_msresponse.imaging.volume import Grid, Volume
 from bids_msresponse.reports.page import data_uri
 
 PIXEL_MM = 0.8

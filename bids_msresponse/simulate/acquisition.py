@@ -5,7 +5,8 @@ from nibabel.affines import apply_affine, from_matvec
 from scipy import fft
 from scipy.spatial.transform import Rotation
 
-from bids_msresponse.imaging.volume import Grid, Volume, resample
+from bids_msresponse.imaging.sampling import resample
+from bids_msresponse.imaging.volume import Grid, Volume
 
 # Interpolation between independent knots leaves (2/3)³ of their variance. This roughly restores it.
 KNOT_SD = 1.6

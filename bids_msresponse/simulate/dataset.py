@@ -7,8 +7,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from bids_msresponse.imaging.sampling import resample, smooth
 from bids_msresponse.imaging.template import GRID, Tissue
-from bids_msresponse.imaging.volume import Volume, resample, smooth
+from bids_msresponse.imaging.volume import Volume
 from bids_msresponse.io import resources
 from bids_msresponse.io.files import write_json
 from bids_msresponse.io.images import write_volume

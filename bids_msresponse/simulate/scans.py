@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import fft, ndimage
 
+from bids_msresponse.imaging.sampling import resample, smooth
 from bids_msresponse.imaging.template import Tissue
-from bids_msresponse.imaging.volume import Volume, resample, smooth
+from bids_msresponse.imaging.volume import Volume
 from bids_msresponse.simulate.acquisition import add_bias_and_noise, random_pose, slab_average
 
 # These constants are meant to look like clinical scans. None is measured from data.

@@ -8,12 +8,10 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from multiprocessing.connection import Connection, wait
-from multiprocessing.process import BaseProcess
 
 import psutil
 
-from bids_msresponse.workflows.graph import JobResult, process_patient
-from bids_msresponse.workflows.plan import Job
+from bids_msresponse.workflows.job import Job, JobResult
 
 # Rough figures with a margin; benchmarks/speed.py measures them.
 PATIENT_MB, SCAN_MB = 2800, 80
@@ -30,15 +28,20 @@ def workers(jobs: list[Job], n_cpus: int, mem_mb: int) -> int:
     return max(min(len(jobs), n_cpus, mem_mb // max(map(memory_mb, jobs), default=1)), 1)
 
 
-def _work(job: Job, pipe: Connection, verbose: bool) -> None:
+def _serve(pipe: Connection, verbose: bool) -> None:
+    """Process each job that comes, sending None after each of its steps and then its result."""
+
     def end_with_parent() -> None:
         if parent := multiprocessing.parent_process():
             parent.join()
             os._exit(1)
 
     threading.Thread(target=end_with_parent, daemon=True).start()
-    with suppress(KeyboardInterrupt):
-        pipe.send(process_patient(job, partial(pipe.send, None), verbose))
+    with suppress(KeyboardInterrupt, EOFError):
+        from bids_msresponse.workflows.runner import process_patient  # Only workers need imaging.
+
+        while True:
+            pipe.send(process_patient(pipe.recv(), partial(pipe.send, None), verbose))
 
 
 def _resident_mb(pid: int | None) -> int:
@@ -48,47 +51,72 @@ def _resident_mb(pid: int | None) -> int:
         return 0
 
 
+class _Worker:
+    """A process that takes patient after patient, so that it loads the resources only once."""
+
+    def __init__(self, verbose: bool) -> None:
+        context = multiprocessing.get_context("spawn")
+        self.pipe, theirs = context.Pipe()
+        self.process = context.Process(target=_serve, args=(theirs, verbose))
+        self.process.start()
+        theirs.close()
+
+    def give(self, job: Job) -> None:
+        self.job = job
+        with suppress(ConnectionError):  # `message` then tells that it has died.
+            self.pipe.send(job)
+
+    def message(self) -> JobResult | None:
+        """The result of its job, or None for the end of a step."""
+        try:
+            return self.pipe.recv()
+        except (EOFError, ConnectionError):
+            self.stop()
+            needs = f"It needs about {memory_mb(self.job)} MB (--mem-mb)."
+            why = f"Its process was killed, probably for memory. {needs}"
+            return JobResult({self.job.participant: why})
+
+    def stop(self) -> None:
+        self.process.kill()
+        self.process.join()
+
+
 def run_locally(
     jobs: list[Job], n_cpus: int, mem_mb: int, stepping: Callable[[Job], None], verbose: bool
 ) -> Iterator[tuple[Job, JobResult]]:
-    """Run each patient in a process of their own, and yield each job with its result as it ends.
+    """Run the patients in other processes, and yield each job with its result as it ends.
 
-    nipype's MultiProc would wait for ever on a process that was killed. Here that patient fails,
-    as does the largest one whenever all together pass `mem_mb`. `stepping` is told of each step.
+    A pool of `concurrent.futures` would fail every patient when one process is killed. Here only
+    that one fails, as does the largest whenever all together pass `mem_mb`. `stepping` is told of
+    each step.
     """
-    context, slots = multiprocessing.get_context("spawn"), workers(jobs, n_cpus, mem_mb)
+    slots = workers(jobs, n_cpus, mem_mb)
     waiting = sorted(jobs, key=lambda job: len(job.visits))  # The longest start first.
-    running: dict[Connection, tuple[Job, BaseProcess]] = {}
+    busy: list[_Worker] = []
+
+    def employ(worker: _Worker) -> None:
+        worker.give(replace(waiting.pop(), threads=n_cpus // slots))
+
     try:
-        while waiting or running:
-            while waiting and len(running) < slots:
-                job, (ours, theirs) = (
-                    replace(waiting.pop(), threads=n_cpus // slots),
-                    context.Pipe(False),
-                )
-                running[ours] = job, context.Process(target=_work, args=(job, theirs, verbose))
-                running[ours][1].start()
-                theirs.close()
-            ready = wait(list(running), timeout=0.2)
-            for pipe in [pipe for pipe in running if pipe in ready]:
-                job, process = running[pipe]
-                try:
-                    message = pipe.recv()
-                except EOFError:
-                    why = (
-                        "Its process was killed, probably for memory. It needs about "
-                        f"{memory_mb(job)} MB (--mem-mb)."
-                    )
-                    message = JobResult({job.participant: why})
-                if message is None:
+        while waiting or busy:
+            while waiting and len(busy) < slots:
+                busy.append(_Worker(verbose))
+                employ(busy[-1])
+            ready = wait([worker.pipe for worker in busy], timeout=0.2)
+            for worker in [worker for worker in busy if worker.pipe in ready]:
+                job, result = worker.job, worker.message()
+                if result is None:
                     stepping(job)
+                    continue
+                if waiting and worker.process.is_alive():
+                    employ(worker)
                 else:
-                    process.join()
-                    del running[pipe]
-                    yield job, message
-            used = {process: _resident_mb(process.pid) for _, process in running.values()}
+                    worker.stop()
+                    busy.remove(worker)
+                yield job, result
+            used = {worker: _resident_mb(worker.process.pid) for worker in busy}
             if used and sum(used.values()) + _resident_mb(None) > mem_mb:
-                max(used, key=used.__getitem__).kill()
+                max(used, key=used.__getitem__).stop()
     finally:
-        for _, process in running.values():
-            process.kill()
+        for worker in busy:
+            worker.stop()

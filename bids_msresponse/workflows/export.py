@@ -11,14 +11,16 @@ from bids_msresponse.imaging.lesion_courses import follow_lesions
 from bids_msresponse.imaging.nonrigid import compose
 from bids_msresponse.imaging.parcellation import Atlas, resample_labels
 from bids_msresponse.imaging.patient import FittedVisit, Patient
-from bids_msresponse.imaging.volume import Volume, resample
+from bids_msresponse.imaging.sampling import resample
+from bids_msresponse.imaging.volume import Volume
 from bids_msresponse.io.dataset import VisitFiles
 from bids_msresponse.io.derivatives import VisitWriter, write_lesion_table
 from bids_msresponse.io.folders import lesions_name
-from bids_msresponse.io.images import read_grid, world_to_itk
+from bids_msresponse.io.images import read_grid
 from bids_msresponse.io.names import suffix
 from bids_msresponse.io.spaces import Space
-from bids_msresponse.workflows.plan import Job
+from bids_msresponse.io.transforms import world_to_itk
+from bids_msresponse.workflows.job import Job
 
 STORED_BRAIN = 100  # Typical brain in the 8-bit registered scan, which leaves room for 2.5 times.
 

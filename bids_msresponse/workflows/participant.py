@@ -5,15 +5,13 @@ import pandas as pd
 from bids_msresponse.cohort.fingerprints import note_removed
 from bids_msresponse.errors import EXIT_INCOMPLETE, EXIT_INPUT, EXIT_SYSTEM, InputError
 from bids_msresponse.io import validator
-from bids_msresponse.io.derivatives import remove_unused_atlases
-from bids_msresponse.io.folders import check_destination, describe
+from bids_msresponse.io.folders import check_destination, describe, remove_unused_atlases
 from bids_msresponse.request import ParticipantRequest
 from bids_msresponse.settings import DEFAULT_ATLAS
 from bids_msresponse.workflows.console import naming_ignored_columns, say, showing_progress, warn
 from bids_msresponse.workflows.executors import VISIT_SECONDS, run_locally, workers
-from bids_msresponse.workflows.graph import JobResult
-from bids_msresponse.workflows.plan import Job, Plan, make_plan
-from bids_msresponse.workflows.slurm import run_on_slurm
+from bids_msresponse.workflows.job import Job, JobResult
+from bids_msresponse.workflows.plan import Plan, make_plan
 from bids_msresponse.workflows.summary import refresh_summary
 
 
@@ -58,6 +56,8 @@ def _run(jobs: list[Job], request: ParticipantRequest) -> list[JobResult]:
             progress(f"Steps (now {job.participant})", done, steps)
 
         if on_slurm:
+            from bids_msresponse.workflows.slurm import run_on_slurm
+
             finished = run_on_slurm(jobs, request.sbatch_args, request.max_jobs, stepping)
         else:
             finished = run_locally(jobs, request.n_cpus, request.mem_mb, stepping, request.verbose)

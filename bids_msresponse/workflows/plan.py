@@ -6,8 +6,6 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
-from nilearn.datasets import MNI152_FILE_PATH
 
 from bids_msresponse.cohort.fingerprints import (
     apply_noted_timing,
@@ -15,110 +13,20 @@ from bids_msresponse.cohort.fingerprints import (
     read_fingerprints,
 )
 from bids_msresponse.errors import InputError, noting
-from bids_msresponse.io import atlases
+from bids_msresponse.io.archive import AtlasFiles, template_files
 from bids_msresponse.io.dataset import SkippedVisit, VisitFiles, find_visits, skipped_visits
-from bids_msresponse.io.folders import fingerprints_name, is_synthetic
+from bids_msresponse.io.folders import is_synthetic
 from bids_msresponse.io.images import read_grid, read_volume
-from bids_msresponse.io.names import NO_SCAN, are_numbered, list_participants, select_labels
-from bids_msresponse.io.spaces import AtlasFiles, template_files
-from bids_msresponse.io.store import FileDigest, Store, digest_of, file_digest, files_under
-from bids_msresponse.io.tractograms import read_tractogram
+from bids_msresponse.io.names import NO_SCAN, list_participants, select_labels
+from bids_msresponse.io.shipped import PACKAGE, TEMPLATE_FILE
+from bids_msresponse.io.store import Store, digest_of, file_digest, files_under
 from bids_msresponse.request import ParticipantRequest
 from bids_msresponse.settings import DEFAULT_ATLAS, DEFAULT_SPACE, FORMAT_VERSION, Processing
+from bids_msresponse.workflows.job import Job, are_timed
 from bids_msresponse.workflows.timing import join_sessions, read_timing
 
-PACKAGE = Path(__file__).parents[1]
 NOT_FOR_PATIENTS = ("stats", "simulate", "__pycache__")
 """The only folders of the package that cannot shape a patient's outputs."""
-
-
-@dataclass(frozen=True, eq=False)
-class Job:
-    """One patient's work. It travels to another process, or to another machine."""
-
-    dataset: Path
-    out: Path
-    work_dir: Path | None
-    settings: Processing
-    atlas: AtlasFiles | None
-    provenance: dict[str, str]
-    """The cohort table's columns that say how the measures were made."""
-    recipe: str
-    """A digest of the code, the settings and the files that all patients share."""
-    synthetic: bool
-    visits: list[VisitFiles]
-    """In the order of time where `dated`, else of their labels."""
-    dated: bool
-    clinical: pd.DataFrame
-    """A row for each of `visits`."""
-    threads: int = 1
-    hashed: dict[str, FileDigest] = field(default_factory=dict)
-    """The inputs' digests that this run has found, so that it reads no scan twice for them."""
-
-    @property
-    def participant(self) -> str:
-        """The patient's label, with its prefix."""
-        return self.visits[0].participant
-
-    @property
-    def ordered(self) -> bool:
-        """Whether the order of `visits` is known to be that of time."""
-        return self.dated or are_numbered([visit.session or "" for visit in self.visits])
-
-    @property
-    def store(self) -> Store:
-        """The patient's share of the output folder."""
-        return Store(self.out, self.participant)
-
-    @property
-    def table(self) -> Path:
-        """Where the patient's fingerprints are, or will be."""
-        return self.out / fingerprints_name(self.participant)
-
-    @property
-    def summary_files(self) -> tuple[str, str, str]:
-        """The page, the table's dictionary and the table, which can be remade without the scans."""
-        table = fingerprints_name(self.participant)
-        return f"{self.participant}.html", table.removesuffix("tsv") + "json", table
-
-    @property
-    def timed(self) -> pd.Series:
-        """Whether each visit has a time from treatment, or a place in a history."""
-        return _timed(self.clinical)
-
-    @property
-    def summary_digest(self) -> str:
-        """Changes whenever `summary_files` would, the measures apart."""
-        return digest_of(self.clinical.dropna(axis=1, how="all").to_csv(), self.synthetic)
-
-    def table_digest(self, root: Path | None = None) -> str:
-        """The SHA-256 of the patient's table, in the output folder or under `root`."""
-        return file_digest((root or self.out) / fingerprints_name(self.participant)).sha256
-
-    def digests(self) -> dict[str, FileDigest]:
-        """Each input's digest by its name, in the order of the visits."""
-        known = self.store.record().digests | self.hashed
-        for path in (path for visit in self.visits for path in visit.inputs):
-            self.hashed[path.name] = file_digest(path, known.get(path.name))
-        return dict(self.hashed)
-
-    def key(self) -> str:
-        """Changes whenever this patient's images and measures would."""
-        # Their order is that of the visits, on which new lesions depend.
-        scans = {name: digest.sha256 for name, digest in self.digests().items()}
-        visits = [(visit.session, len(visit.scans)) for visit in self.visits]
-        return digest_of(self.recipe, scans, visits, self.ordered or len(visits) == 1)
-
-    def is_current(self) -> bool:
-        """Whether the images and measures are whole and up to date."""
-        return bool(self.store.record().key) and self.store.holds(self.key(), self.summary_files)
-
-    def was_measured(self) -> bool:
-        """Whether the output folder has this very patient: one of these scans, if it can tell."""
-        if not self.table.exists():
-            return False
-        earlier = {digest.sha256 for digest in self.store.record().digests.values()}
-        return not earlier or any(digest.sha256 in earlier for digest in self.digests().values())
 
 
 @dataclass
@@ -178,7 +86,7 @@ def _other_spaces(settings: Processing, atlas: AtlasFiles | None) -> list[str]:
 
 def _recipe(settings: Processing, atlas: AtlasFiles | None, provenance: dict[str, str]) -> str:
     others = (path for space in _other_spaces(settings, atlas) for path in template_files(space))
-    templates = _content([Path(MNI152_FILE_PATH), *others])
+    templates = _content([TEMPLATE_FILE, *others])
     return digest_of(code_digest(), provenance, settings.output_space, templates)
 
 
@@ -214,22 +122,22 @@ def _check_resources(
 ) -> AtlasFiles | None:
     """The user's atlas, if any. What is wrong with it, or with their other files, joins `fatal`."""
     atlas = None
-    with noting(fatal):
-        atlas = atlases.atlas_files(settings.atlas)
+    if settings.atlas.casefold() != DEFAULT_ATLAS or settings.tractogram:
+        # These load the imaging libraries, which a run with nothing to measure can do without.
+        from bids_msresponse.io import atlases, tractograms
+
+        with noting(fatal):
+            atlas = atlases.atlas_files(settings.atlas)
+        for path in settings.tractogram:
+            with noting(fatal):
+                tractograms.read_tractogram(path, lazily=True)
     for space in _other_spaces(settings, atlas):
         with noting(fatal):
             for path in template_files(space):
                 read_volume(path)  # A download that was cut short has a sound header.
-    for path in settings.tractogram:
-        with noting(fatal):
-            read_tractogram(path, lazily=True)
     if (masks := request.lesion_masks) and not any(masks.glob("sub-*/**/*_label-L_*mask.nii*")):
         fatal.append(f"{masks} has no sub-*/[ses-*/]anat/*_label-L_mask.nii.gz. Check the folder.")
     return atlas
-
-
-def _timed(visits: pd.DataFrame) -> pd.Series:
-    return visits.filter(["years_from_treatment", "days_from_first_visit"]).notna().any(axis=1)
 
 
 def _would_lose_timing(job: Job) -> bool:
@@ -241,7 +149,7 @@ def _would_lose_timing(job: Job) -> bool:
         noted, _ = apply_noted_timing(job.out, table)
     except (InputError, FileNotFoundError, NotADirectoryError):
         return False
-    return any(_timed(own).any() for own in (table, noted))
+    return any(are_timed(own).any() for own in (table, noted))
 
 
 def _admit(job: Job, readable: bool, plan: Plan) -> None:

@@ -16,8 +16,8 @@ from submitit.core.utils import FailedJobError, pickle_load
 from bids_msresponse.errors import InputError
 from bids_msresponse.settings import PRIVATE
 from bids_msresponse.workflows.executors import memory_mb
-from bids_msresponse.workflows.graph import JobResult, process_patient
-from bids_msresponse.workflows.plan import Job
+from bids_msresponse.workflows.job import Job, JobResult
+from bids_msresponse.workflows.runner import process_patient
 
 CPUS, MINUTES_PER_VISIT = 2, 10
 MOST_TASKS = 1000

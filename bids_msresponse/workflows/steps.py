@@ -1,4 +1,4 @@
-"""The two steps of a patient's graph: each visit alone, then all visits together."""
+"""The two steps of a patient's job: each visit alone, then all visits together."""
 
 from collections.abc import Container
 from contextlib import suppress
@@ -17,19 +17,21 @@ from bids_msresponse.imaging.patient import (
     place_sound_visits,
 )
 from bids_msresponse.imaging.quality import Quality, screen_visit
-from bids_msresponse.imaging.template import Template
-from bids_msresponse.imaging.visit import Visit, prepare_visit
-from bids_msresponse.imaging.volume import Volume, resample
+from bids_msresponse.imaging.sampling import resample
+from bids_msresponse.imaging.template import Pretrained, Template
+from bids_msresponse.imaging.visit import Visit, prepare_visit, restore_visit
+from bids_msresponse.imaging.volume import Volume
 from bids_msresponse.io import atlases, resources
 from bids_msresponse.io.dataset import VisitFiles
 from bids_msresponse.io.derivatives import write_atlas_files
+from bids_msresponse.io.examinations import read_examination, write_examination
 from bids_msresponse.io.images import drawn_on, read_grid, read_volume
 from bids_msresponse.io.names import suffix
 from bids_msresponse.io.spaces import load_space
 from bids_msresponse.io.tractograms import load_tractograms
 from bids_msresponse.reports.participant import VisitView, unfitted_pictures, visit_pictures
 from bids_msresponse.workflows.export import export_lesion_table, export_visit
-from bids_msresponse.workflows.plan import Job
+from bids_msresponse.workflows.job import Job
 from bids_msresponse.workflows.summary import write_summary
 
 Outcome = ExaminedVisit | str  # Or why the visit failed.
@@ -64,20 +66,32 @@ def _read_scans(files: VisitFiles) -> dict[str, Volume]:
     return scans
 
 
-def examine_visit(files: VisitFiles, threads: int) -> Outcome:
-    """Align and standardise one visit's scans, rate their quality, and find its lesions."""
-    pretrained = resources.pretrained(threads)
-    try:
-        visit = prepare_visit(_read_scans(files), pretrained.template)
-        visit, quality = screen_visit(visit, pretrained)
-        if files.lesions:
-            own = _own_lesions(files, files.lesions, visit, pretrained.template)
-            return ExaminedVisit(visit, quality, own)
-    except ScanError as error:
-        return str(error)
+def _examine_afresh(files: VisitFiles, pretrained: Pretrained) -> ExaminedVisit:
+    visit = prepare_visit(_read_scans(files), pretrained.template)
+    visit, quality = screen_visit(visit, pretrained)
+    if files.lesions:
+        own = _own_lesions(files, files.lesions, visit, pretrained.template)
+        return ExaminedVisit(visit, quality, own)
     if not visit.lesion_contrast or quality.faults():
         return ExaminedVisit(visit, quality, None)
     return ExaminedVisit(visit, quality, find_lesions(visit, pretrained))
+
+
+def examine_visit(files: VisitFiles, work_file: Path, threads: int) -> Outcome:
+    """Align and standardise one visit's scans, rate their quality, and find its lesions.
+
+    What is found is kept in `work_file`, and taken from there if an earlier run left it.
+    """
+    pretrained = resources.pretrained(threads)
+    try:
+        if known := read_examination(work_file):
+            visit = restore_visit(_read_scans(files), known.placement, pretrained.template)
+            return ExaminedVisit(visit, known.quality, known.lesions)
+        examined = _examine_afresh(files, pretrained)
+    except ScanError as error:
+        return str(error)
+    write_examination(examined, work_file)
+    return examined
 
 
 def _geometry(files: VisitFiles, visit: Visit) -> dict[str, float]:
@@ -129,7 +143,7 @@ def _failure(outcome: Outcome, quality: Quality | None) -> str | None:
     return f"Failed quality control: {'; '.join(faults)}." if faults else None
 
 
-def measure_patient(job: Job, staged: Path, *outcomes: Outcome) -> dict[str, str]:
+def measure_patient(job: Job, staged: Path, outcomes: list[Outcome]) -> dict[str, str]:
     """Fit a patient's visits together, and write all of the outputs under `staged`.
 
     Parameters
@@ -150,8 +164,8 @@ def measure_patient(job: Job, staged: Path, *outcomes: Outcome) -> dict[str, str
     if placed:
         user_masks = {name for name in placed if files[name].lesions}
         patient = fit_patient(placed, user_masks, atlas, pretrained, job.ordered)
-        streamlines = load_tractograms(job.settings.tractogram)
-        disconnections = disconnect_visits(patient, streamlines, atlas, job.settings.disconnection)
+        tractograms = load_tractograms(job.settings.tractogram, atlas.labels)
+        disconnections = disconnect_visits(patient, tractograms, job.settings.disconnection)
         space = load_space(job.settings.output_space)
         for name, fitted in patient.visits.items():
             disconnection = disconnections.get(name)

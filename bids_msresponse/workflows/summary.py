@@ -12,7 +12,7 @@ from bids_msresponse.io.files import write_json, write_text
 from bids_msresponse.io.tables import write_table
 from bids_msresponse.reports.participant import VisitView, participant_page
 from bids_msresponse.settings import PRIVATE
-from bids_msresponse.workflows.plan import Job
+from bids_msresponse.workflows.job import Job
 
 
 def _findings(job: Job, root: Path) -> Path:

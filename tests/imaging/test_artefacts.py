@@ -3,8 +3,8 @@ import pytest
 
 from bids_msresponse.imaging.artefacts import ghosting, repeated_slices, slice_gap
 from bids_msresponse.imaging.quality import LIMITS
+from bids_msresponse.imaging.sampling import resample
 from bids_msresponse.imaging.template import HEAD_GRID
-from bids_msresponse.imaging.volume import resample
 from bids_msresponse.io import resources
 from bids_msresponse.simulate.acquisition import add_bias_and_noise, slab_average, with_motion
 

@@ -9,8 +9,10 @@ from bids_msresponse.imaging.channels import PlacedScan, form_channels
 from bids_msresponse.imaging.cranium import distance_from_brain
 from bids_msresponse.imaging.displacement_basis import DisplacementBasis
 from bids_msresponse.imaging.parcellation import Parcellation, parcellate
-from bids_msresponse.imaging.template import COARSE_GRID, GRID, Tissue
-from bids_msresponse.imaging.volume import Volume, resample, smooth
+from bids_msresponse.imaging.sampling import resample, smooth
+from bids_msresponse.imaging.template import COARSE_GRID, GRID
+from bids_msresponse.imaging.tissue import Segmentation
+from bids_msresponse.imaging.volume import Volume
 from bids_msresponse.io import resources
 from bids_msresponse.simulate.acquisition import add_bias_and_noise
 from bids_msresponse.simulate.scans import T1W_LEVELS, shrinking
@@ -21,11 +23,10 @@ LEFT_THALAMUS, RIGHT_THALAMUS, LEFT_VENTRICLE = 60, 59, 52
 @pytest.fixture(scope="module")
 def head(phantom):
     tissue = resources.template_tissue()
-    probabilities = np.eye(len(Tissue), dtype=np.float32)[tissue]
     return SimpleNamespace(
         scan=resample(phantom.t1w, GRID),
         brain=Volume(ndimage.binary_closing(tissue > 0, iterations=2), GRID.affine),
-        regions=parcellate(probabilities, NO_CHANGE.deformation, resources.atlas()),
+        regions=parcellate(Segmentation.certain(tissue), NO_CHANGE.deformation, resources.atlas()),
     )
 
 

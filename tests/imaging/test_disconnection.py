@@ -4,9 +4,11 @@ from nibabel.affines import apply_affine
 from nilearn import datasets
 
 from bids_msresponse.imaging.disconnection import Streamlines, disconnect, index_streamlines
+from bids_msresponse.imaging.sampling import resample
 from bids_msresponse.imaging.template import GRID
 from bids_msresponse.imaging.volume import Volume
 from bids_msresponse.io import resources
+from bids_msresponse.io.tractograms import shipped_index
 
 
 def random_world(seed):
@@ -22,8 +24,9 @@ def random_world(seed):
     return lines, labels, rng.random((12, 12, 12)) < 0.03
 
 
-def packed(lines):
-    return Streamlines(np.vstack(lines), np.array([len(line) for line in lines]))
+def indexed(lines, labels, mirrored=False):
+    lengths = np.array([len(line) for line in lines])
+    return index_streamlines(Streamlines(np.vstack(lines), lengths, mirrored), labels)
 
 
 def one_by_one(lines, labels, lesions, rule):
@@ -48,7 +51,7 @@ def one_by_one(lines, labels, lesions, rule):
 def test_it_agrees_with_a_check_of_each_streamline(seed, rule):
     lines, labels, lesions = random_world(seed)
     halves = lines[:90], lines[90:]
-    (result,) = disconnect([lesions], map(packed, halves), labels, rule)
+    (result,) = disconnect([lesions], (indexed(half, labels) for half in halves), rule)
     voxels, regions = zip(
         *(one_by_one(half, labels, lesions, rule) for half in halves), strict=True
     )
@@ -65,24 +68,35 @@ def test_it_agrees_with_a_check_of_each_streamline(seed, rule):
 def test_it_is_zero_without_lesions_and_never_falls_as_they_grow(seed, rule):
     lines, labels, _ = random_world(seed)
     risk = np.random.default_rng(seed).random(labels.data.shape)
-    results = disconnect([risk < p for p in (0, 0.01, 0.05, 0.2)], [packed(lines)], labels, rule)
+    results = disconnect([risk < p for p in (0, 0.01, 0.05, 0.2)], [indexed(lines, labels)], rule)
     assert not results[0].voxels.data.any()
     assert not results[0].regions[1:].any()
     assert (np.diff([r.voxels.data for r in results], axis=0) >= 0).all()
     assert (np.diff([r.regions[1:] for r in results], axis=0) >= 0).all()
 
 
+def test_mirrored_streamlines_count_as_if_they_were_stored():
+    lines, labels, lesions = random_world(0)
+    both = lines + [line * [-1, 1, 1] + [22, 0, 0] for line in lines]
+    (stored,), (mirrored,) = (
+        disconnect([lesions], [index], "share")
+        for index in (indexed(both, labels), indexed(lines, labels, mirrored=True))
+    )
+    np.testing.assert_allclose(mirrored.voxels.data, stored.voxels.data, equal_nan=False)
+    np.testing.assert_allclose(mirrored.regions, stored.regions, equal_nan=False)
+
+
 def test_the_left_internal_capsule_cuts_the_left_motor_cortex():
     atlas, points = resources.atlas(), apply_affine(GRID.affine, np.indices(GRID.shape).T)
     lesion = (np.linalg.norm(points - [-23, -16, 10], axis=-1) < 6).T
-    (result,) = disconnect([lesion], [resources.tractogram()], atlas.labels, "share")
+    (result,) = disconnect([lesion], [shipped_index(atlas.labels)], "share")
     value = {region.key: result.regions[region.index] for region in atlas.regions}
     assert value["precentral_gyrus_L"] > max(0.05, 10 * value["precentral_gyrus_R"])
     assert np.isfinite([value[r.key] for r in atlas.regions if r.key and not r.fluid]).all()
 
 
 def test_the_tractogram_reaches_most_white_matter():
-    reached = (
-        index_streamlines(resources.tractogram(), resources.template_t1w().grid).getnnz(axis=0) > 0
-    )
-    assert reached[datasets.load_mni152_wm_template(1).get_fdata().ravel() > 0.5].mean() > 0.7
+    per_voxel, _ = shipped_index(resources.atlas().labels).totals
+    white = datasets.load_mni152_wm_template(1)
+    white = resample(Volume(white.get_fdata(), white.affine), GRID).data > 0.5
+    assert (per_voxel[white] > 0).mean() > 0.7

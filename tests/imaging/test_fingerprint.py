@@ -37,7 +37,7 @@ def measured(slices):
     fitted = FittedVisit(
         visit, Quality(), TO_VISIT, change, lesions, new, "", whole, {"flair": True}
     )
-    cut = Disconnection(None, np.array([np.nan, 0.25, 0.5, 0.75]))
+    cut = Disconnection(None, None, np.array([np.nan, 0.25, 0.5, 0.75]))
     return fingerprint(Patient(None, parcellation, {"visit": fitted}), "visit", cut).columns(
         REGIONS
     )

@@ -8,6 +8,7 @@ from bids_msresponse.imaging.lesion_courses import follow_lesions
 from bids_msresponse.imaging.patient import FittedVisit, Patient
 from bids_msresponse.imaging.quality import Quality
 from bids_msresponse.imaging.template import GRID, Tissue
+from bids_msresponse.imaging.tissue import Segmentation
 from bids_msresponse.imaging.visit import Visit
 from bids_msresponse.imaging.volume import Volume
 
@@ -29,8 +30,8 @@ def mask(*places):
 
 def test_each_lesion_has_its_place_and_its_volume_at_each_visit():
     layers = [Tissue.VENTRICLE, Tissue.WHITE_MATTER, Tissue.CORTEX, Tissue.BRAIN_STEM]
-    row = np.eye(len(Tissue))[np.repeat(layers, [10, 40, 10, 100])]
-    probabilities = np.broadcast_to(row[:, None, None], (*GRID.shape, len(Tissue)))
+    row = np.repeat(layers, [10, 40, 10, 100])
+    segmentation = Segmentation.certain(np.broadcast_to(row[:, None, None], GRID.shape))
     to_template = SimpleNamespace(forward=NO_CHANGE.deformation)
     alone = Visit({"flair": None}, np.eye(4)), Quality(), np.diag([2.0, 1, 1, 1]), NO_CHANGE
     visits = {
@@ -38,7 +39,7 @@ def test_each_lesion_has_its_place_and_its_volume_at_each_visit():
         "no FLAIR": FittedVisit(*alone),
         "last": FittedVisit(*alone, mask("periventricular", "deep", "juxtacortical"), mask("deep")),
     }
-    anatomy = SimpleNamespace(probabilities=probabilities, to_template=to_template)
+    anatomy = SimpleNamespace(segmentation=segmentation, to_template=to_template)
     courses = follow_lesions(Patient(anatomy, None, visits))
     assert [course.place for course in courses] == list(CUBES)
     volumes = [[c.volumes_ml["first"], c.volumes_ml["last"], c.new_ml["last"]] for c in courses]

@@ -7,8 +7,9 @@ import pytest
 
 from bids_msresponse.imaging.change import NO_CHANGE
 from bids_msresponse.imaging.longitudinal_lesions import LesionScan, reconcile
+from bids_msresponse.imaging.sampling import resample
 from bids_msresponse.imaging.template import GRID
-from bids_msresponse.imaging.volume import Volume, resample
+from bids_msresponse.imaging.volume import Volume
 from bids_msresponse.io import resources
 
 SCAN = GRID.respaced(np.array([1.0, 1, 2]))

@@ -4,8 +4,8 @@ import pytest
 from bids_msresponse.imaging.affine_fit import affine_from
 from bids_msresponse.imaging.patient import ExaminedVisit, place_sound_visits
 from bids_msresponse.imaging.quality import Quality
+from bids_msresponse.imaging.sampling import resample
 from bids_msresponse.imaging.visit import Visit, prepare_visit
-from bids_msresponse.imaging.volume import resample
 from bids_msresponse.io import resources
 from bids_msresponse.io.images import read_volume
 from bids_msresponse.simulate.acquisition import add_bias_and_noise, random_field, slab_average

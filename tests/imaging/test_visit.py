@@ -7,9 +7,10 @@ from bids_msresponse.errors import ScanError
 from bids_msresponse.imaging.affine_fit import affine_from
 from bids_msresponse.imaging.intensity import zero_background
 from bids_msresponse.imaging.quality import screen_visit
+from bids_msresponse.imaging.sampling import resample
 from bids_msresponse.imaging.template_alignment import align_to_template
 from bids_msresponse.imaging.visit import Visit, prepare_visit
-from bids_msresponse.imaging.volume import Grid, Volume, resample
+from bids_msresponse.imaging.volume import Grid, Volume
 from bids_msresponse.io import resources
 from bids_msresponse.simulate.acquisition import add_bias_and_noise, slab_average
 

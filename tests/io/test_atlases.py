@@ -9,8 +9,9 @@ import pytest
 
 from bids_msresponse.cli import main
 from bids_msresponse.errors import InputError
+from bids_msresponse.imaging.sampling import resample
 from bids_msresponse.imaging.template import COARSE_GRID, GRID, Tissue
-from bids_msresponse.imaging.volume import Volume, resample
+from bids_msresponse.imaging.volume import Volume
 from bids_msresponse.io import resources
 from bids_msresponse.io.atlases import atlas_files, load_atlas
 from bids_msresponse.io.images import write_volume

@@ -4,8 +4,9 @@ import pytest
 import SimpleITK as sitk
 
 from bids_msresponse.errors import ScanError
-from bids_msresponse.imaging.volume import sample
-from bids_msresponse.io.images import drawn_on, read_grid, read_volume, world_to_itk, write_volume
+from bids_msresponse.imaging.sampling import sample
+from bids_msresponse.io.images import drawn_on, read_grid, read_volume, write_volume
+from bids_msresponse.io.transforms import world_to_itk
 
 DATA = np.random.default_rng(0).random((8, 9, 10)).astype(np.float32)
 AFFINE = np.diag([10.0, 10, 10, 1])

@@ -14,7 +14,7 @@ import numpy as np
 
 from bids_msresponse.io.files import write_json
 from bids_msresponse.reports.participant import VisitView
-from bids_msresponse.workflows import graph, participant
+from bids_msresponse.workflows import participant, runner
 from bids_msresponse.workflows.summary import write_summary
 from tests.helpers import BRIEF, call, read
 
@@ -49,7 +49,7 @@ def _examine(files, *_):
     return dict(zip(("brain_ml", "vol_thalamus_L", "vol_thalamus_R"), volumes, strict=True))
 
 
-def _measure(job, staged, *measures):
+def _measure(job, staged, measures):
     rows = [
         {"participant_id": v.participant, "session_id": v.session, "qc_status": "pass"}
         | {"qc_reason": None, "icv_ml": 1400, "lesion_ml": 1, "lesion_count": 2}
@@ -64,13 +64,13 @@ def _measure(job, staged, *measures):
 
 
 def _in_this_process(jobs, *_):
-    return ((job, graph.process_patient(job)) for job in jobs)
+    return ((job, runner.process_patient(job)) for job in jobs)
 
 
 @contextmanager
 def without_imaging():
     with (
-        mock.patch.multiple(graph, examine_visit=_examine, measure_patient=_measure),
+        mock.patch.multiple(runner, examine_visit=_examine, measure_patient=_measure),
         mock.patch.object(participant, "run_locally", _in_this_process),
         mock.patch("bids_msresponse.reports.participant._trajectories", return_value=None),
     ):

@@ -11,8 +11,9 @@ import numpy as np
 import pytest
 
 from bids_msresponse.imaging.affine_fit import affine_from
+from bids_msresponse.imaging.sampling import resample, smooth
 from bids_msresponse.imaging.template import Tissue
-from bids_msresponse.imaging.volume import Grid, Volume, resample, smooth
+from bids_msresponse.imaging.volume import Grid, Volume
 from bids_msresponse.io.images import write_volume
 from bids_msresponse.simulate.acquisition import add_bias_and_noise, slab_average
 from bids_msresponse.simulate.scans import shrinking

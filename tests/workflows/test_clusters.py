@@ -12,7 +12,7 @@ import pytest
 from bids_msresponse import limits
 from bids_msresponse.io.validator import remarks
 from bids_msresponse.workflows import slurm
-from bids_msresponse.workflows.graph import process_patient
+from bids_msresponse.workflows.runner import process_patient
 from tests.helpers import BRIEF, call, cohort
 from tests.workflows.clinic import measure, write_scans
 

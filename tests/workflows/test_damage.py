@@ -5,6 +5,8 @@ import shutil
 from pathlib import Path
 from unittest import mock
 
+import nibabel as nib
+import numpy as np
 import pytest
 
 from bids_msresponse.io.folders import FIRST_GROUP_OUTPUT, group_outputs
@@ -53,17 +55,6 @@ def test_any_other_damaged_file_is_made_again(clinic, name, content):
     assert measure(scans, out).returncode == 0
     assert len(analysed(scans, out)) == 9
     assert (out / name).read_text() != content
-
-
-@pytest.mark.parametrize("pattern", ["result.pickle", "*"])
-def test_empty_work_files_of_an_earlier_run_are_made_again(clinic, tmp_path, pattern):
-    flags = "--participant-label", "01", "--work-dir", tmp_path / "work", "--disconnection", "any"
-    measure(*clinic, *flags)
-    for path in filter(Path.is_file, (tmp_path / "work").rglob(pattern)):
-        path.write_text("")
-    shutil.rmtree(clinic[1] / "sub-01")
-    result = measure(*clinic, *flags)
-    assert result.returncode == 0 and "sub-01 is done" in result.stdout
 
 
 def test_a_cut_cohort_table_is_refused_when_its_folder_is_the_source(tmp_path):
@@ -153,7 +144,9 @@ def test_every_file_that_shapes_an_output_is_in_the_key(tmp_path, monkeypatch, n
 def test_another_template_under_the_same_name_redoes_the_patients(clinic, tmp_path, monkeypatch):
     template = tmp_path / "template.nii"
     monkeypatch.setattr(plan, "template_files", lambda space: (template, template))
-    for content, todo in (("old", 1), ("old", 0), ("new", 1)):
-        template.write_text(content)
+    for content, todo in ((1, 1), (1, 0), (2, 1)):
+        nib.Nifti1Image(np.full((8, 8, 8), content, np.uint8), np.diag([9, 9, 9, 1])).to_filename(
+            template
+        )
         result = measure(*clinic, "--output-space", "Other", "--participant-label", "01")
         assert f"{todo} patients to process" in result.stdout

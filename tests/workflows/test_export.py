@@ -10,7 +10,6 @@ import SimpleITK as sitk
 from bids_msresponse.imaging.affine_fit import Alignment, affine_from
 from bids_msresponse.imaging.anatomy import Anatomy
 from bids_msresponse.imaging.change import NO_CHANGE
-from bids_msresponse.imaging.disconnection import Disconnection
 from bids_msresponse.imaging.nonrigid import Deformation
 from bids_msresponse.imaging.parcellation import Parcellation
 from bids_msresponse.imaging.patient import FittedVisit, Patient
@@ -51,7 +50,7 @@ def exported(request, tmp_path_factory):
         folder,
         SimpleNamespace(name="visit", stem="out", scans=scans, lesions=None),
         Patient(anatomy, Parcellation(template.brain, None), {"visit": fitted}),
-        Disconnection(template.t1w, None),
+        SimpleNamespace(voxels=template.t1w),
         SimpleNamespace(name="a"),
         Space("T", COARSE_GRID),
     )

@@ -9,6 +9,7 @@ import psutil
 import pytest
 
 from bids_msresponse.io.derivatives import VisitWriter
+from bids_msresponse.io.examinations import read_examination
 from bids_msresponse.io.store import Record, Store
 from bids_msresponse.options import parse_request
 from bids_msresponse.workflows.plan import make_plan
@@ -41,7 +42,7 @@ def test_killed_it_resumes_and_two_jobs_for_one_patient_give_the_same_table(proc
     """The reference ran on one thread and these run on two, so cores change no result either."""
     arguments = processed.scans, tmp_path, "participant", "--participant-label", "01", "--n-cpus", 2
     first = start(*arguments)
-    cached = wait_for(lambda: list(tmp_path.rglob("result_visit_*.pklz")))[0]
+    cached = wait_for(lambda: list(tmp_path.rglob("work/*/visit-*.npz")))[0]
     workers, stamp = first.children(recursive=True), cached.stat().st_mtime_ns
     first.kill()
     assert not psutil.wait_procs(workers, timeout=30)[1] or all(
@@ -49,17 +50,28 @@ def test_killed_it_resumes_and_two_jobs_for_one_patient_give_the_same_table(proc
     )
     assert not (tmp_path / TABLE).exists()
     twins = [start(*arguments), start(*arguments)]
-    wait_for(lambda: list(tmp_path.rglob("together")))
-    assert cached.stat().st_mtime_ns == stamp
     assert [twin.wait() for twin in twins] == [0, 0]
+    assert cached.stat().st_mtime_ns == stamp
     assert (tmp_path / TABLE).read_bytes() == (processed.out / TABLE).read_bytes()
+
+
+@pytest.mark.slow
+def test_a_damaged_work_file_is_made_again_and_a_sound_one_gives_the_same_table(copied):
+    scans, out = copied
+    damaged, sound = out.rglob("work/sub-01/visit-*.npz")
+    damaged.write_bytes(damaged.read_bytes()[:500])
+    table, stamp = (out / TABLE).read_bytes(), sound.stat().st_mtime_ns
+    shutil.rmtree(out / "sub-01")
+    assert run(scans, out, "participant", "--participant-label", "01").returncode == 0
+    assert (out / TABLE).read_bytes() == table
+    assert sound.stat().st_mtime_ns == stamp and read_examination(damaged)
 
 
 @pytest.mark.slow
 def test_a_worker_past_the_memory_ceiling_fails_its_patient_and_the_rest_finish(
     processed, tmp_path
 ):
-    result = run(processed.scans, tmp_path, "participant", "--mem-mb", 1500)
+    result = run(processed.scans, tmp_path, "participant", "--mem-mb", 900)
     assert result.returncode == 1
     assert "failed: sub-01: Its process was killed" in result.stderr
     assert (tmp_path / "sub-02.html").exists()
@@ -171,7 +183,6 @@ def test_jobs_for_different_patients_share_output_and_work_folders(copied, tmp_p
     for label, job in jobs.items():
         assert f"failed: sub-{label}: sub-{label}_T1w.nii.gz is truncated" in job.communicate()[1]
     assert len(list(out.glob("sub-*/*_fingerprints.tsv"))) == 4
-    assert len(list((tmp_path / "work").iterdir())) == 2
 
 
 @pytest.mark.slow
