@@ -58,6 +58,8 @@ def confine_threads() -> None:
     """Before they are imported: one thread for each library, so that results repeat exactly."""
     os.environ.update(dict.fromkeys(THREAD_VARIABLES, "1"))
     os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+    # For the workers: with a heap for each thread, glibc holds on to 100 MB more, and is slower.
+    os.environ.setdefault("MALLOC_ARENA_MAX", "1")
 
 
 def confine_libraries(out: Path | None) -> None:

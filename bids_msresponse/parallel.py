@@ -35,3 +35,12 @@ def in_threads(
     finally:
         pool.shutdown(cancel_futures=True)
     return results
+
+
+def together(
+    first: Callable[[], Item], second: Callable[[], Output], threads: int
+) -> tuple[Item, Output]:
+    """Return what two functions give, which run at once if there are two threads."""
+    with ThreadPoolExecutor(threads) as pool:
+        one, other = pool.submit(first), pool.submit(second)
+        return one.result(), other.result()

@@ -5,6 +5,7 @@ no part, so neither can bend a trajectory.
 """
 
 from dataclasses import dataclass, field
+from operator import methodcaller
 
 import numpy as np
 from scipy import linalg, ndimage, sparse
@@ -19,6 +20,7 @@ from bids_msresponse.imaging.ruler import Distortion, rigid_motions
 from bids_msresponse.imaging.sampling import resample, smooth
 from bids_msresponse.imaging.template import COARSE_GRID, GRID
 from bids_msresponse.imaging.volume import Volume
+from bids_msresponse.parallel import in_threads
 
 WARP_GRID = GRID.respaced(4.0)  # Displacements are kept on it. Volumes do not come from it.
 EXTRA_BLUR_MM = 0.45  # Beyond the least sharp scan's, against noise.
@@ -113,7 +115,7 @@ class _Term:
 
     def rigid_steps(self, forces: np.ndarray, rigid: np.ndarray) -> np.ndarray:
         """(scan, 6): the Gauss-Newton steps in the (6, 3, point) fields `rigid` alone."""
-        design = (rigid * self.gradient).sum(axis=1)
+        design = np.einsum("fap,ap->fp", rigid, self.gradient)
         return np.linalg.lstsq(design @ design.T, design @ forces.T)[0].T
 
     def distortion(self, row: int) -> Distortion:
@@ -133,7 +135,9 @@ def _hessian(basis: DisplacementBasis, terms: tuple[_Term, ...]) -> np.ndarray:
     return basis.hessian(tensor.reshape(3, 3, *COARSE_GRID.shape)) + STIFFNESS * basis.penalty
 
 
-def _fit(basis: DisplacementBasis, terms: list[_Term], own: list[tuple[_Term, ...]]) -> np.ndarray:
+def _fit(
+    basis: DisplacementBasis, terms: list[_Term], own: list[tuple[_Term, ...]], threads: int
+) -> np.ndarray:
     """The (visit, parameter) θ, where `own` holds each visit's terms. It also moves the terms."""
     points = terms[0].points
     rigid = np.array([motion.at(points.mm) for motion in rigid_motions()])
@@ -141,18 +145,21 @@ def _fit(basis: DisplacementBasis, terms: list[_Term], own: list[tuple[_Term, ..
     energies = np.array([sum(term.energy for term in mine) for mine in own])
     parameters = previous = np.zeros((len(own), len(basis.penalty)))
     for _ in range(ITERATIONS):
-        deformations = [basis.displacement(p)[:, points.inside] for p in parameters]
+        deformations = in_threads(
+            lambda p: basis.displacement(p)[:, points.inside], parameters, threads
+        )
+        each = in_threads(methodcaller("forces", deformations, rigid), terms, threads)
         pulls = np.zeros((len(own), 3, len(points.mm)), np.float32)
         common = np.zeros((len(own), len(rigid)))
-        for term in terms:
-            forces, shares = term.forces(deformations, rigid), 1 / energies[term.visits, None]
+        for term, forces in zip(terms, each, strict=True):
+            shares = 1 / energies[term.visits, None]
             pulls[term.visits] += (term.weight * shares * forces)[:, None] * term.gradient
             motions = term.rigid_steps(forces, rigid)
             term.motions -= motions
             common[term.visits] += term.energy * shares * motions
         for term in terms:  # What a visit's scans have in common is left to its deformation.
             term.motions += common[term.visits]
-        slopes = [basis.adjoint(points.as_images(pull)) for pull in pulls]
+        slopes = in_threads(lambda pull: basis.adjoint(points.as_images(pull)), pulls, threads)
         slopes += STIFFNESS * parameters @ basis.penalty
         steps = np.array(
             [linalg.cho_solve(factors[m], s) for m, s in zip(own, slopes, strict=True)]
@@ -185,7 +192,11 @@ def _change(
 
 
 def measure_change(
-    channels: list[Channel], brain: Volume, lesions: Volume, partial_volumes: sparse.csr_array
+    channels: list[Channel],
+    brain: Volume,
+    lesions: Volume,
+    partial_volumes: sparse.csr_array,
+    threads: int = 1,
 ) -> list[Change]:
     """Register all of a patient's visits to their mean, and read each compartment's change.
 
@@ -221,8 +232,8 @@ def measure_change(
     inside = resample(brain, COARSE_GRID).data >= 0.5
     points = SamplePoints(COARSE_GRID, inside, GRID.spacing[0])
     clear = resample(smooth(lesions, LESION_MARGIN_SD_MM), COARSE_GRID).data[inside] < MARGIN_SHARE
-    terms = [_Term(channel, points, clear) for channel in channels]
+    terms = in_threads(lambda channel: _Term(channel, points, clear), channels, threads)
     visits = range(1 + max(visit for term in terms for visit in term.visits))
     own = [tuple(term for term in terms if visit in term.visits) for visit in visits]
-    parameters = _fit(basis, terms, own)
+    parameters = _fit(basis, terms, own, threads)
     return [_change(visit, own[visit], basis, parameters[visit]) for visit in visits]

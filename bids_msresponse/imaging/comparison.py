@@ -5,9 +5,11 @@ from scipy import ndimage
 
 from bids_msresponse.imaging.harmonisation import match_quantiles
 from bids_msresponse.imaging.sampling import sample
+from bids_msresponse.imaging.separable import along_axes, gaussian_matrix
 from bids_msresponse.imaging.volume import Grid, Volume
 
 GAIN_MM = 7.0  # Differences in brightness that are smoother than this are the coil's, not change.
+GAIN_ROUNDS = 2  # What they leave is small, and the local regression takes it.
 CONTRAST_MM = 2.4  # The window in which brightness and contrast may differ between visits.
 WINDOW_RADIUS_SDS = 2.5
 OUTLIER_SDS = 4.0  # The size of residual that gets half weight.
@@ -24,7 +26,8 @@ class SamplePoints:
         self.grid, self.inside = grid, inside
         jitter = np.random.default_rng(0).random((*grid.shape, 3), np.float32)[inside] - 0.5
         self.mm = grid.points(inside) + jitter_mm * jitter
-        (self._box,) = ndimage.find_objects(inside.view(np.uint8))
+        (box,) = ndimage.find_objects(inside.view(np.uint8))
+        self._shape, self._cells = inside[box].shape, np.flatnonzero(inside[box])
 
     def as_images(self, values: np.ndarray) -> np.ndarray:
         """(row, point) values as (row, x, y, z), with 0 elsewhere."""
@@ -34,31 +37,34 @@ class SamplePoints:
 
     def local_sums(self, values: np.ndarray, sigma_mm: float) -> np.ndarray:
         """Gaussian-weighted sums of (row, point) `values` around each point."""
-        inside = self.inside[self._box]
-        cells, sums = np.flatnonzero(inside), np.empty(values.shape, np.float32)
+        image, sums = np.zeros(self._shape, np.float32), np.empty(values.shape, np.float32)
         sigma = sigma_mm / self.grid.spacing[0]
-        # As products with one matrix for each axis, which take a fifth of SciPy's filter's time.
-        x, y, z = (
-            ndimage.gaussian_filter1d(
-                np.eye(size, dtype=np.float32), sigma, mode="constant", truncate=WINDOW_RADIUS_SDS
-            )
-            for size in inside.shape
-        )
-        image = np.zeros(inside.shape, np.float32)
+        blurs = [gaussian_matrix(n, sigma, "constant", WINDOW_RADIUS_SDS) for n in self._shape]
         for row, out in zip(values, sums, strict=True):
-            image.ravel()[cells] = row
-            out[:] = (x @ (y @ (image @ z)).reshape(len(x), -1)).ravel()[cells]
+            image.ravel()[self._cells] = row
+            along_axes(image, blurs).take(self._cells, out=out, mode="clip")
         return sums
 
-    def local_residuals(self, y: np.ndarray, x: np.ndarray, used: np.ndarray) -> np.ndarray:
-        """Of a linear regression of `y` on `x` around each point. All three are (point,).
 
-        With the mean image as x, this removes local brightness and contrast, which move no edge.
-        """
-        sums = self.local_sums(np.array([used, x, x**2, y, y * x]) * used, CONTRAST_MM)
-        mean_x, mean_xx, mean_y, mean_xy = sums[1:] / (sums[0] + 1e-6)
-        slope = (mean_xy - mean_y * mean_x) / (mean_xx - mean_x * mean_x + 1e-3)
-        return used * (y - mean_y - slope * (x - mean_x))
+class LocalRegression:
+    """A linear regression on the (point,) values `x`, around each of the points that are `used`.
+
+    With the mean image as x, it removes local brightness and contrast, which move no edge.
+    """
+
+    def __init__(self, points: SamplePoints, x: np.ndarray, used: np.ndarray) -> None:
+        self.points, self.x, self.used = points, x, used
+        sums = points.local_sums(np.array([used, x, x**2]) * used, CONTRAST_MM)
+        self.weight = sums[0] + 1e-6
+        self.mean_x, mean_xx = sums[1:] / self.weight
+        self.variance = mean_xx - self.mean_x**2 + 1e-3
+
+    def residuals(self, y: np.ndarray) -> np.ndarray:
+        """What it leaves of the (point,) values `y`; 0 where they are not used."""
+        sums = self.points.local_sums(np.array([y, y * self.x]) * self.used, CONTRAST_MM)
+        mean_y, mean_xy = sums / self.weight
+        slope = (mean_xy - mean_y * self.mean_x) / self.variance
+        return self.used * (y - mean_y - slope * (self.x - self.mean_x))
 
 
 def _derivatives(image: Volume, points: np.ndarray) -> np.ndarray:
@@ -110,13 +116,16 @@ class Comparison:
             [_derivatives(i, points.mm + d.T) for i, d in zip(images, displacements, strict=True)]
         )
         self.gradient, self.curvature = self._mean(np.moveaxis(derivatives, 0, -2)) * self.shared
+        self._regression = LocalRegression(points, self.mean, self.shared)
+        self._regressions = [LocalRegression(points, self.mean, own.copy()) for own in self.seen]
         self.blur_regressors = self.unexplained(self.curvature)
+        self._gain_rounds = GAIN_ROUNDS
         self.gains = np.ones(self.seen.shape, np.float32)
         self.blurs = np.zeros((len(images), 3), np.float32)
 
     def unexplained(self, rows: np.ndarray) -> np.ndarray:
         """What a change of local brightness and contrast cannot mimic of (row, point) images."""
-        return np.array([self.points.local_residuals(row, self.mean, self.shared) for row in rows])
+        return np.array([self._regression.residuals(row) for row in rows])
 
     def _mean(self, values: np.ndarray) -> np.ndarray:
         """Of (..., scan, point) `values`, over the scans that see each point."""
@@ -135,18 +144,25 @@ class Comparison:
         values = np.nan_to_num(values) * self.gains - self.blurs @ self.curvature
         return match_quantiles(values, counts == counts.max())
 
+    def _refine_gains(self, values: np.ndarray) -> None:
+        self._gain_rounds -= 1
+        for gain, row, used in zip(self.gains, values, self.seen, strict=True):
+            wanted, own = self.points.local_sums(np.array([self.mean, row]) * used, GAIN_MM) + 1e-3
+            gain *= wanted / own
+
     def residuals(self, displacements: list[np.ndarray]) -> np.ndarray:
         """(scan, point), for each scan's (3, point) displacements in mm.
 
-        Each call also refines the mean, the gains and the blurs.
+        Each call also refines the mean and the blurs, and the first few refine the gains.
         """
         values = self._harmonised(displacements)
-        self.mean, residuals = self._mean(values), np.empty_like(values)
-        for scan, (row, used) in enumerate(zip(values, self.seen, strict=True)):
-            wanted, own = self.points.local_sums(np.array([self.mean, row]) * used, GAIN_MM) + 1e-3
-            self.gains[scan] *= wanted / own
-            residuals[scan] = self.points.local_residuals(row - self.mean, self.mean, used)
-        blurs = np.linalg.lstsq(self.blur_regressors.T, residuals.T)[0].T
+        self.mean = self._mean(values)
+        if self._gain_rounds:
+            self._refine_gains(values)
+        differences = zip(self._regressions, (values - self.mean) * self.seen, strict=True)
+        residuals = np.array([own.residuals(row) for own, row in differences]) * self.seen
+        normal = self.blur_regressors @ self.blur_regressors.T
+        blurs = np.linalg.lstsq(normal, self.blur_regressors @ residuals.T)[0].T
         self.blurs += blurs
         return residuals - blurs @ self.blur_regressors * self.seen
 

@@ -30,7 +30,7 @@ GAIN_PERCENTILE = 70  # Of a slice's brain: above its fluid, and below its lesio
 UNEVEN_GAIN = 0.12  # Smaller steps are anatomy, and levelling them would move the brain's edge.
 
 # The field is smooth, so two coarse levels fit it, on a sparse sample of a lightly blurred scan.
-N4_GRID, N4_BLUR_MM, N4_ITERATIONS = HEAD_GRID.respaced(6.0), 4, [15, 15]
+N4_GRID, N4_BLUR_MM, N4_ITERATIONS = HEAD_GRID.respaced(8.0), 4, [15, 15]
 N4_DARKEST = 0.4  # In units of typical brain: leaves fluid out of the fit.
 
 

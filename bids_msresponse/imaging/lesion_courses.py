@@ -46,6 +46,16 @@ class LesionCourse:
     """The part of that which is new; NaN where the visit has no earlier one to compare with."""
 
 
+@dataclass(frozen=True, eq=False)
+class NewLesion:
+    """One connected piece of what is new or enlarged at a visit."""
+
+    place: Place
+    centre_mm: np.ndarray
+    """The (3,) point of it, in the mean anatomy, that is nearest to its middle."""
+    volume_ml: float
+
+
 def _mean_anatomy_voxels(fitted: FittedVisit, mask: Volume) -> tuple[np.ndarray, ...]:
     """The index into `GRID` of each voxel of one of the visit's masks."""
     points = mask.grid.points(mask.data)
@@ -54,8 +64,12 @@ def _mean_anatomy_voxels(fitted: FittedVisit, mask: Volume) -> tuple[np.ndarray,
     return tuple(np.clip(voxels, 0, np.subtract(GRID.shape, 1)).T)
 
 
-def _place(lesion: np.ndarray, tissue: np.ndarray) -> Place:
-    """For a mask and the tissue classes, in one box that leaves room around it."""
+def _place(voxels: np.ndarray, classes: np.ndarray) -> Place:
+    """For a lesion's (n, 3) indices into the tissue `classes`."""
+    corner = np.maximum(voxels.min(axis=0) - TOUCHING_MM, 0)
+    tissue = classes[tuple(map(slice, corner, voxels.max(axis=0) + TOUCHING_MM + 1))]
+    lesion = np.zeros(tissue.shape, bool)
+    lesion[tuple((voxels - corner).T)] = True
     if np.isin(tissue[lesion], BELOW_TENTORIUM).sum() > (tissue[lesion] > 0).sum() / 2:
         return Place.INFRATENTORIAL
     touched = tissue[ndimage.distance_transform_edt(~lesion) <= TOUCHING_MM]
@@ -82,15 +96,28 @@ def follow_lesions(patient: Patient) -> list[LesionCourse]:
     whole = {name: volumes_ml(patient.visits[name], mask) for name, mask in masks.items()}
     new = {n: volumes_ml(patient.visits[n], patient.visits[n].new_lesions) for n in masks}
     courses = []
-    for number, tight in enumerate(ndimage.find_objects(components), 1):
+    for number, box in enumerate(ndimage.find_objects(components), 1):
         own, own_new = ({n: float(ml[number]) for n, ml in kind.items()} for kind in (whole, new))
         if max(own.values()) < MIN_LESION_ML:
             continue
-        box = tuple(slice(max(s.start - TOUCHING_MM, 0), s.stop + TOUCHING_MM) for s in tight)
-        lesion = components[box] == number
-        place = _place(lesion, patient.anatomy.segmentation.classes[box])
-        middle = np.argwhere(lesion).mean(axis=0) + [s.start for s in box]
-        centre = apply_affine(GRID.affine, middle[None])
+        voxels = np.argwhere(components[box] == number) + [s.start for s in box]
+        place = _place(voxels, patient.anatomy.segmentation.classes)
+        centre = apply_affine(GRID.affine, voxels.mean(axis=0)[None])
         centre += sample(patient.anatomy.to_template.forward, centre)
         courses.append(LesionCourse(place, centre[0], own, own_new))
     return sorted(courses, key=lambda course: -max(course.volumes_ml.values()))
+
+
+def new_lesions(patient: Patient, name: str) -> list[NewLesion]:
+    """Those that one visit's `new_lesion_count` counts, the largest first."""
+    fitted, found = patient.visits[name], []
+    if not (mask := fitted.new_lesions):
+        return []
+    pieces, count = ndimage.label(mask.data, TOUCHING)
+    numbers, voxels = pieces[mask.data], np.column_stack(_mean_anatomy_voxels(fitted, mask))
+    voxel_ml = mask.grid.moved(fitted.patient_to_visit).voxel_ml
+    for own in (voxels[numbers == number] for number in range(1, count + 1)):
+        middle = own[np.linalg.norm(own - own.mean(axis=0), axis=1).argmin()]
+        place = _place(own, patient.anatomy.segmentation.classes)
+        found.append(NewLesion(place, apply_affine(GRID.affine, middle), len(own) * voxel_ml))
+    return sorted(found, key=lambda lesion: -lesion.volume_ml)

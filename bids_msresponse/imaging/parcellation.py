@@ -80,7 +80,10 @@ class Parcellation:
 
 def slab_of(scan: Volume) -> np.ndarray:
     """(flat voxel of `GRID`,): 1 within the field of view of a scan in the patient's space."""
-    return resample(scan.with_data(np.ones(scan.grid.shape, np.float32)), GRID).data.ravel()
+    whole = scan.grid.respaced(scan.grid.spacing * scan.grid.shape)  # As a single voxel.
+    return resample(
+        Volume(np.ones(whole.shape, np.float32), whole.affine), GRID, nearest=True
+    ).data.ravel()
 
 
 def expand_labels(labels: np.ndarray, reach: float = np.inf) -> np.ndarray:

@@ -23,7 +23,7 @@ from bids_msresponse.imaging.intensity import THICK_MM
 from bids_msresponse.imaging.longitudinal_lesions import LesionScan, reconcile
 from bids_msresponse.imaging.nonrigid import compose
 from bids_msresponse.imaging.parcellation import Atlas, Parcellation, parcellate, slab_of
-from bids_msresponse.imaging.quality import Quality
+from bids_msresponse.imaging.quality import LIMITS, Quality
 from bids_msresponse.imaging.sampling import resample
 from bids_msresponse.imaging.template import (
     GRID,
@@ -36,6 +36,7 @@ from bids_msresponse.imaging.tissue import brain_mask
 from bids_msresponse.imaging.translation import tissue_levels, with_dark_fluid
 from bids_msresponse.imaging.visit import Visit
 from bids_msresponse.imaging.volume import Volume
+from bids_msresponse.parallel import in_threads, together
 
 MIN_LESION_SHARE = 0.3  # Under a half, so that a lesion's rim is also kept out of the change.
 SLICE_REFERENCES = 2  # A slice is missing only if that many other visits, or all, have it.
@@ -132,8 +133,12 @@ def _largest_slice_gap(fitted: FittedVisit, others: list[FittedVisit], brain: Vo
     for contrast in fitted.visit.scans:
         references = [other.scan(contrast) for other in others if contrast in other.visit.scans]
         references.sort(key=lambda scan: round(scan.grid.spacing.max(), 1))
-        own = [slice_gap(fitted.scan(contrast), r, brain) for r in references[:SLICE_REFERENCES]]
-        gaps.append(np.fmin.reduce(own, initial=np.nan))
+        gap = np.nan
+        for reference in references[:SLICE_REFERENCES]:
+            gap = np.fmin(gap, slice_gap(fitted.scan(contrast), reference, brain))
+            if gap <= LIMITS["slice_gap"].high:
+                break
+        gaps.append(gap)
     return float(np.fmax.reduce(gaps))
 
 
@@ -214,13 +219,16 @@ def _with_change(
     cranium: Cranium | None,
     brain: Volume,
     parcellation: Parcellation,
+    threads: int,
 ) -> dict[str, FittedVisit]:
     """The visits, each with its `change` and with the scans that it was measured from."""
     changes, used = [NO_CHANGE], scans[:1]
     if len(visits) > 1:
-        channels = [with_distortions(channel, cranium) for channel in form_channels(scans)]
+        channels = in_threads(
+            lambda own: with_distortions(own, cranium), form_channels(scans), threads
+        )
         lesions = ever_lesion(visits.values())
-        changes = measure_change(channels, brain, lesions, parcellation.partial_volumes)
+        changes = measure_change(channels, brain, lesions, parcellation.partial_volumes, threads)
         used = [scan for scan in scans if scan.contrast in changes[scan.visit].distortions]
     return {
         name: replace(
@@ -280,9 +288,13 @@ def fit_patient(
     """
     images = _images_to_segment(list(placed.values()), pretrained.priors)
     segmentation = mean_segmentation(images, pretrained)
-    anatomy = fit_anatomy(segmentation, brain_mask(segmentation), pretrained.atlas_features)
+    brain = brain_mask(segmentation)
+    anatomy, from_brain = together(
+        lambda: fit_anatomy(segmentation, brain, pretrained.atlas_features),
+        lambda: distance_from_brain(brain),
+        pretrained.threads,
+    )
     parcellation = parcellate(anatomy.segmentation, anatomy.to_template.forward, atlas)
-    from_brain = distance_from_brain(anatomy.brain)
     scans = [
         PlacedScan(k, contrast, image, not shows_skull(image, from_brain))
         for k, fitted in enumerate(placed.values())
@@ -291,7 +303,7 @@ def fit_patient(
     ]
     if not (cranium := _cranium(scans, from_brain, pretrained.priors)):
         scans = [replace(scan, stripped=True) for scan in scans]
-    visits = _with_change(placed, scans, cranium, anatomy.brain, parcellation)
+    visits = _with_change(placed, scans, cranium, anatomy.brain, parcellation, pretrained.threads)
     visits = _with_reconciled_lesions(visits, anatomy.brain, parcellation, user_masks)
     patient = Patient(anatomy, parcellation, visits, cranium)
     for name, fitted in visits.items():

@@ -94,8 +94,9 @@ def align_rigidly(
     for multimodal image registration. MICCAI.
     """
     candidates = starts
+    finest = [downsample(scan, PYRAMID_MM[-1]) for scan in (fixed, moving)]
     for spacing_mm, most in zip(PYRAMID_MM, MAX_POINTS, strict=True):
-        target, source = downsample(fixed, spacing_mm), downsample(moving, spacing_mm)
+        target, source = (downsample(scan, spacing_mm) for scan in finest)
         points = _sample_points(target, inside, most)
         design = _design(target, points)
         tolerance = CONVERGED_GRADIENT if spacing_mm == PYRAMID_MM[-1] else ROUGH_GRADIENT

@@ -130,6 +130,8 @@ def downsample(volume: Volume, spacing_mm: float | np.ndarray) -> Volume:
     """
     old = volume.grid.spacing
     new = np.maximum(old, spacing_mm)
+    if np.allclose(new, old):
+        return volume.with_data(volume.data.astype(np.float32, copy=False))
     grid, sigmas = volume.grid.respaced(new), ANTI_ALIAS_SD * np.sqrt(new**2 - old**2) / old
     to_old, matrices = np.linalg.inv(volume.affine) @ grid.affine, []
     for axis, size in enumerate(volume.grid.shape):

@@ -103,7 +103,7 @@ class Pretrained:
     t2w_lesion_networks: list[Network]
     """They also serve PDw."""
     threads: int
-    """How many the networks and the registration may use."""
+    """How many the networks, and steps that are independent, may use."""
 
 
 def white_matter_prior(priors: Volume) -> Volume:

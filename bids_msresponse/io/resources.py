@@ -23,7 +23,6 @@ ATLAS_SOURCE = (
 )
 
 
-@cache
 def template_t1w() -> Volume:
     """The 1 mm template, whose grid the outputs in template space have."""
     image = nib.Nifti1Image.from_filename(TEMPLATE_FILE)

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ from bids_msresponse.io.images import read_grid
 
 ITK_VERSION = sitk.Version.ITKVersionString()
 WARP_MM = 3.0  # ITK stores displacements in double precision; they are smooth at this scale.
+_WRITING = threading.Lock()  # HDF5 is not safe for two threads.
 
 
 def _itk_path(path: Path) -> str:
@@ -66,6 +68,7 @@ def write_transform(steps: tuple[np.ndarray | Volume, ...], path: Path) -> None:
     parts = [_itk_warp(s) if isinstance(s, Volume) else _itk_affine(s) for s in reversed(steps)]
     whole = parts[0] if len(parts) == 1 else sitk.CompositeTransform(parts)
     try:
-        sitk.WriteTransform(whole, _itk_path(path))
+        with _WRITING:
+            sitk.WriteTransform(whole, _itk_path(path))
     except RuntimeError as error:  # ITK's word for a full disk.
         raise OSError(errno.EIO, "The file could not be written", str(path)) from error

@@ -1,4 +1,4 @@
-"""Strips of slices through the template's grid, as JPEG pictures."""
+"""Slices through the template's grid, as JPEG pictures."""
 
 import io
 
@@ -15,28 +15,39 @@ from bids_msresponse.reports.page import data_uri
 
 PIXEL_MM = 0.8
 HEIGHT_MM = 200
+CLOSE_UP_MM, CLOSE_UP_PIXELS = 50, 116
 # In the template: from the cerebellum, through the deep nuclei and ventricles, to above them.
 AXIAL_MM = (-30, -8, 8, 24, 38, 54)
 SAGITTAL_MM, CORONAL_MM = -10, -18  # Both pass through the thalamus.
 
 
+def _plane(corner: np.ndarray, down: np.ndarray, across: np.ndarray, shape: tuple) -> Grid:
+    """Of (rows, columns) pixels, each a step of `down` or `across` in mm from the one before."""
+    axes = np.column_stack([down, across, np.cross(down, across)])
+    return Grid((*shape, 1), from_matvec(axes, corner.astype(float)))
+
+
 def _planes() -> list[Grid]:
     """Each has rows from top to bottom, then columns. The patient's left is on the left."""
-    x, y, z = np.eye(3)
-
-    def plane(corner: tuple, down: np.ndarray, across: np.ndarray, width_mm: int) -> Grid:
-        axes = PIXEL_MM * np.column_stack([down, across, np.cross(down, across)])
-        return Grid(
-            (round(HEIGHT_MM / PIXEL_MM), round(width_mm / PIXEL_MM), 1),
-            from_matvec(axes, np.array(corner, float)),
-        )
-
-    axial = [plane((-80, 83, height), -y, x, 160) for height in AXIAL_MM]
+    x, y, z = PIXEL_MM * np.eye(3)
+    narrow, wide = ((round(HEIGHT_MM / PIXEL_MM), round(mm / PIXEL_MM)) for mm in (160, 200))
     return [
-        *axial,
-        plane((-80, CORONAL_MM, 105), -z, x, 160),
-        plane((SAGITTAL_MM, -117, 105), -z, y, 200),
+        *(_plane(np.array([-80, 83, height]), -y, x, narrow) for height in AXIAL_MM),
+        _plane(np.array([-80, CORONAL_MM, 105]), -z, x, narrow),
+        _plane(np.array([SAGITTAL_MM, -117, 105]), -z, y, wide),
     ]
+
+
+def close_up(volume: Volume, centre_mm: np.ndarray, warp: Volume) -> np.ndarray:
+    """The axial slice around a (3,) point, as (row, column). The rest is as in `resample`."""
+    x, y, _ = CLOSE_UP_MM / CLOSE_UP_PIXELS * np.eye(3)
+    corner = centre_mm + CLOSE_UP_PIXELS / 2 * (y - x)
+    return resample(volume, _plane(corner, -y, x, (CLOSE_UP_PIXELS,) * 2), warp).data[:, :, 0]
+
+
+def side_by_side(pictures: list[np.ndarray]) -> np.ndarray:
+    """Pictures of one height as one, with a white gap after each."""
+    return np.hstack([np.pad(p, ((0, 0), (0, 2), (0, 0)), constant_values=1) for p in pictures])
 
 
 def strip(volume: Volume, warp: Volume | None = None, nearest: bool = False) -> np.ndarray:

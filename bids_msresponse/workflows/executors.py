@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import signal
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -71,9 +72,11 @@ class _Worker:
         try:
             return self.pipe.recv()
         except (EOFError, ConnectionError):
-            self.stop()
+            self.process.join()
             needs = f"It needs about {memory_mb(self.job)} MB (--mem-mb)."
             why = f"Its process was killed, probably for memory. {needs}"
+            if (status := self.process.exitcode) != -signal.SIGKILL:
+                why = f"Its process broke down, with status {status}."
             return JobResult({self.job.participant: why})
 
     def stop(self) -> None:

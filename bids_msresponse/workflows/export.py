@@ -1,7 +1,9 @@
 """A visit's images and transforms, on its own grids and the template's; a patient's lesions."""
 
+import operator
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +22,7 @@ from bids_msresponse.io.images import read_grid
 from bids_msresponse.io.names import suffix
 from bids_msresponse.io.spaces import Space
 from bids_msresponse.io.transforms import world_to_itk
+from bids_msresponse.parallel import in_threads
 from bids_msresponse.workflows.job import Job
 
 STORED_BRAIN = 100  # Typical brain in the 8-bit registered scan, which leaves room for 2.5 times.
@@ -54,11 +57,7 @@ class _Export:
     @cached_property
     def from_space(self) -> Volume:
         """The displacement of the output template's points to the visit, in the patient's space."""
-        return self._starting_in_space(self.from_default)
-
-    def _starting_in_space(self, from_default: Volume) -> Volume:
-        to_default = self.space.to_default
-        return compose(to_default.forward, from_default) if to_default else from_default
+        return self.space.starting_here(self.from_default)
 
     def _standard_image(self, name: str, volume: Volume, about: str, **fields: object) -> None:
         fields["SpatialReference"] = f"https://templateflow.org/browse/#tpl-{self.space.name}"
@@ -80,7 +79,7 @@ class _Export:
             self.write.transform(suffix(path), self.suffix, first_to_other)
             self.write.transform(self.suffix, suffix(path), np.linalg.inv(first_to_other))
 
-    def anatomy(self, atlas: Atlas) -> None:
+    def anatomy(self, atlas: Atlas, standard_labels: Volume) -> None:
         """The brain mask, the regions and the registered scan."""
         fitted, anatomy = self.fitted, self.patient.anatomy
         labels, regions = self.patient.parcellation.labels, f"atlas-{atlas.name}_dseg"
@@ -92,8 +91,6 @@ class _Export:
         )
         self.write.image("desc-brain_mask", brain, "Brain mask", self.scan, Type="Brain")
         self.write.image(regions, own_labels, "Regions", self.scan)
-        to_labels = self._starting_in_space(anatomy.to_template.backward)
-        standard_labels = resample(labels, self.space.grid, to_labels, nearest=True)
         self._standard_image(regions, standard_labels, "Regions")
         scan = fitted.in_patient_space(fitted.visit.anatomical)
         scan = resample(scan, self.space.grid, self.from_space)
@@ -130,13 +127,19 @@ class _Export:
             VisitOrder="time" if dated else "natural order of session labels",
         )
 
-    def disconnection(self, voxels: Volume, rule: str) -> None:
+    def disconnection(self, disconnection: Disconnection, rule: str) -> None:
         to_default = self.space.to_default.forward if self.space.to_default else None
         self._standard_image(
             "desc-disconnectome_probseg",
-            resample(voxels, self.space.grid, to_default, nearest=True),
+            resample(disconnection.voxels, self.space.grid, to_default, nearest=True),
             f"Disconnection from 0 to 1, by the rule '{rule}'",
         )
+
+
+def standard_regions(patient: Patient, space: Space) -> Volume:
+    """The patient's regions on the output template's grid. They are the same at every visit."""
+    to_labels = space.starting_here(patient.anatomy.to_template.backward)
+    return resample(patient.parcellation.labels, space.grid, to_labels, nearest=True)
 
 
 def export_visit(
@@ -147,19 +150,23 @@ def export_visit(
     disconnection: Disconnection | None,
     atlas: Atlas,
     space: Space,
+    regions: Volume,
 ) -> None:
-    """Write a visit's derivatives under `root`. The manual's page on outputs lists them."""
+    """Write a visit's derivatives under `root`. The manual's page on outputs lists them.
+
+    `regions` are the patient's `standard_regions`.
+    """
     used = (files.scans[contrast] for contrast in patient.visits[files.name].visit.scans)
     sources = [f"bids:raw:{path.relative_to(job.dataset).as_posix()}" for path in used]
     export = _Export(VisitWriter(root, files.stem, sources), files, patient, space)
-    export.transforms()
-    export.anatomy(atlas)
     fitted = export.fitted
+    parts: list[Callable] = [partial(export.anatomy, atlas, regions), export.transforms]
     if fitted.lesions and disconnection:
-        export.lesions(fitted.lesions)
-        export.disconnection(disconnection.voxels, job.settings.disconnection)
+        parts.append(partial(export.lesions, fitted.lesions))
+        parts.append(partial(export.disconnection, disconnection, job.settings.disconnection))
         if fitted.new_lesions:
-            export.new_lesions(fitted.new_lesions, job.dated)
+            parts.append(partial(export.new_lesions, fitted.new_lesions, job.dated))
+    in_threads(operator.call, parts, job.threads)
 
 
 def export_lesion_table(job: Job, root: Path, patient: Patient) -> None:

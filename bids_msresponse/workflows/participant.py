@@ -1,5 +1,9 @@
 """The participant level: plan, run what is out of date, and report what failed."""
 
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
 import pandas as pd
 
 from bids_msresponse.cohort.fingerprints import note_removed
@@ -11,7 +15,7 @@ from bids_msresponse.settings import DEFAULT_ATLAS
 from bids_msresponse.workflows.console import naming_ignored_columns, say, showing_progress, warn
 from bids_msresponse.workflows.executors import VISIT_SECONDS, run_locally, workers
 from bids_msresponse.workflows.job import Job, JobResult
-from bids_msresponse.workflows.plan import Plan, make_plan
+from bids_msresponse.workflows.plan import Plan, make_plan, wanted_patients
 from bids_msresponse.workflows.summary import refresh_summary
 
 
@@ -70,10 +74,27 @@ def _run(jobs: list[Job], request: ParticipantRequest) -> list[JobResult]:
     return results
 
 
-def _report(plan: Plan, request: ParticipantRequest) -> None:
-    if not request.skip_bids_validator:
-        for remark in validator.remarks(request.source, [job.participant for job in plan.jobs]):
-            warn(remark)
+@contextmanager
+def _validating(request: ParticipantRequest, patients: Callable[[], list[str]]) -> Iterator[None]:
+    """Show what the BIDS validator says of these patients. It works while the block does."""
+
+    def validate() -> None:
+        if not request.skip_bids_validator:
+            for remark in validator.remarks(request.source, patients()):
+                warn(remark)
+
+    with ThreadPoolExecutor(1) as pool:
+        validated = pool.submit(validate)
+        yield
+        validated.result()
+
+
+def _reported_plan(request: ParticipantRequest) -> Plan:
+    """Make the plan, and say what stands in its way."""
+    with naming_ignored_columns():
+        plan = make_plan(request)
+    if plan.fatal:
+        raise InputError("\n".join(plan.fatal + plan.problems))
     if request.dry_run:
         _show(plan, request)
     for visit in plan.skipped:
@@ -82,6 +103,7 @@ def _report(plan: Plan, request: ParticipantRequest) -> None:
         warn(f"removed: {name} is no longer in the dataset. Its files stay, and are not analysed.")
     for problem in plan.problems:
         warn(f"problem: {problem}")
+    return plan
 
 
 def run_participant(request: ParticipantRequest) -> int:
@@ -90,14 +112,11 @@ def run_participant(request: ParticipantRequest) -> int:
     check_destination(out, request.source)
     if request.work_dir:
         check_destination(request.work_dir, request.source, work=True)
-    with naming_ignored_columns():
-        plan = make_plan(request)
-    if plan.fatal:
-        raise InputError("\n".join(plan.fatal + plan.problems))
-    _report(plan, request)
     if request.dry_run:
-        return EXIT_INPUT if plan.problems else 0
+        with _validating(request, lambda: wanted_patients(request)):
+            return EXIT_INPUT if _reported_plan(request).problems else 0
 
+    plan = _reported_plan(request)
     if plan.jobs:
         made_with = plan.jobs[0].provenance | {"output_space": request.processing.output_space}
         describe(out, request.source, made_with)
@@ -109,7 +128,8 @@ def run_participant(request: ParticipantRequest) -> int:
     results = [JobResult(job.store.record().failures) for job in current]
     say(f"{len(plan.jobs) - len(current)} patients to process, {len(current)} up to date.")
     if todo := [job for job in plan.jobs if job not in current]:
-        results += _run(todo, request)
+        with _validating(request, lambda: [job.participant for job in todo]):
+            results += _run(todo, request)
         remove_unused_atlases(out, todo[0].atlas.name if todo[0].atlas else DEFAULT_ATLAS)
     failures = [*plan.failures.items(), *(f for result in results for f in result.failures.items())]
     for name, why in sorted(failures):

@@ -90,14 +90,18 @@ def _recipe(settings: Processing, atlas: AtlasFiles | None, provenance: dict[str
     return digest_of(code_digest(), provenance, settings.output_space, templates)
 
 
-def _wanted_visits(request: ParticipantRequest) -> dict[str, list[VisitFiles]]:
-    """The visits to measure, by patient."""
+def wanted_patients(request: ParticipantRequest) -> list[str]:
+    """The labels, with their prefix, of the patients whom the request is for."""
     present = list_participants(request.source) if request.source.is_dir() else []
     if not present:
         raise InputError(f"{request.source} has no sub-* folders. Give the root of a BIDS dataset.")
-    participants = select_labels(request.participant_label, present, "sub", request.source)
+    return select_labels(request.participant_label, present, "sub", request.source)
+
+
+def _wanted_visits(request: ParticipantRequest) -> dict[str, list[VisitFiles]]:
+    """The visits to measure, by patient."""
     found = find_visits(
-        request.source, participants, request.bids_filter_file, request.lesion_masks
+        request.source, wanted_patients(request), request.bids_filter_file, request.lesion_masks
     )
     if not request.session_label:
         return found

@@ -2,17 +2,21 @@
 
 from collections.abc import Container
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from bids_msresponse.errors import ScanError
 from bids_msresponse.imaging.contrasts import T1W
+from bids_msresponse.imaging.disconnection import Disconnection
 from bids_msresponse.imaging.fingerprint import disconnect_visits, fingerprint
 from bids_msresponse.imaging.lesions import find_lesions
+from bids_msresponse.imaging.parcellation import Atlas
 from bids_msresponse.imaging.patient import (
     ExaminedVisit,
     FittedVisit,
+    Patient,
     fit_patient,
     place_sound_visits,
 )
@@ -29,8 +33,10 @@ from bids_msresponse.io.images import drawn_on, read_grid, read_volume
 from bids_msresponse.io.names import suffix
 from bids_msresponse.io.spaces import load_space
 from bids_msresponse.io.tractograms import load_tractograms
-from bids_msresponse.reports.participant import VisitView, unfitted_pictures, visit_pictures
-from bids_msresponse.workflows.export import export_lesion_table, export_visit
+from bids_msresponse.parallel import together
+from bids_msresponse.reports.patient_page.pictures import unfitted_pictures, visit_pictures
+from bids_msresponse.reports.patient_page.views import Pictures, VisitView
+from bids_msresponse.workflows.export import export_lesion_table, export_visit, standard_regions
 from bids_msresponse.workflows.job import Job
 from bids_msresponse.workflows.summary import write_summary
 
@@ -143,6 +149,41 @@ def _failure(outcome: Outcome, quality: Quality | None) -> str | None:
     return f"Failed quality control: {'; '.join(faults)}." if faults else None
 
 
+def _fit_and_export(
+    job: Job, staged: Path, placed: dict[str, FittedVisit], atlas: Atlas
+) -> tuple[Patient, dict[str, dict], dict[str, Pictures]]:
+    """Fit the visits and write their images. Also give each one's measures and pictures."""
+    pretrained, files = resources.pretrained(job.threads), {v.name: v for v in job.visits}
+    user_masks = {name for name in placed if files[name].lesions}
+    patient = fit_patient(placed, user_masks, atlas, pretrained, job.ordered)
+    space = load_space(job.settings.output_space)
+
+    def disconnections_and_measures() -> tuple[dict[str, Disconnection], dict[str, dict]]:
+        tractograms = load_tractograms(job.settings.tractogram, atlas.labels)
+        cut = disconnect_visits(patient, tractograms, job.settings.disconnection)
+        return cut, {
+            name: fingerprint(patient, name, cut.get(name)).columns(atlas.regions)
+            | _origins(files[name], fitted)
+            for name, fitted in patient.visits.items()
+        }
+
+    def export_patient() -> Volume:
+        export_lesion_table(job, staged, patient)
+        return standard_regions(patient, space)
+
+    measured, regions = together(disconnections_and_measures, export_patient, job.threads)
+    disconnections, measures = measured
+    pictures = {}
+    for name in placed:
+        own = disconnections.get(name)
+        _, pictures[name] = together(
+            partial(export_visit, job, staged, files[name], patient, own, atlas, space, regions),
+            partial(visit_pictures, patient, name, own, pretrained.template),
+            job.threads,
+        )
+    return patient, measures, pictures
+
+
 def measure_patient(job: Job, staged: Path, outcomes: list[Outcome]) -> dict[str, str]:
     """Fit a patient's visits together, and write all of the outputs under `staged`.
 
@@ -155,28 +196,17 @@ def measure_patient(job: Job, staged: Path, outcomes: list[Outcome]) -> dict[str
     -------
     The reason for each visit that failed, by the visit's name.
     """
-    pretrained, atlas = resources.pretrained(job.threads), atlases.load_atlas(job.atlas)
+    template, atlas = resources.template(), atlases.load_atlas(job.atlas)
     files = {visit.name: visit for visit in job.visits}
     examined = {n: o for n, o in zip(files, outcomes, strict=True) if isinstance(o, ExaminedVisit)}
-    placed, qualities = place_sound_visits(examined, pretrained.template)
+    placed, qualities = place_sound_visits(examined, template)
     measures: dict[str, dict] = {}
-    pictures = {}
+    pictures: dict[str, Pictures] = {}
     if placed:
-        user_masks = {name for name in placed if files[name].lesions}
-        patient = fit_patient(placed, user_masks, atlas, pretrained, job.ordered)
-        tractograms = load_tractograms(job.settings.tractogram, atlas.labels)
-        disconnections = disconnect_visits(patient, tractograms, job.settings.disconnection)
-        space = load_space(job.settings.output_space)
-        for name, fitted in patient.visits.items():
-            disconnection = disconnections.get(name)
-            qualities[name] = fitted.quality
-            measures[name] = fingerprint(patient, name, disconnection).columns(atlas.regions)
-            measures[name] |= _origins(files[name], fitted)
-            export_visit(job, staged, files[name], patient, disconnection, atlas, space)
-            pictures[name] = visit_pictures(patient, name, disconnection, pretrained.template)
-        export_lesion_table(job, staged, patient)
+        patient, measures, pictures = _fit_and_export(job, staged, placed, atlas)
+        qualities |= {name: fitted.quality for name, fitted in patient.visits.items()}
     for name in examined.keys() - placed:
-        pictures[name] = unfitted_pictures(examined[name].visit, pretrained.template)
+        pictures[name] = unfitted_pictures(examined[name].visit, template)
 
     rows, views = [], []
     for (name, own), outcome in zip(files.items(), outcomes, strict=True):
@@ -185,7 +215,9 @@ def measure_patient(job: Job, staged: Path, outcomes: list[Outcome]) -> dict[str
         if name in examined:
             row |= _geometry(own, examined[name].visit) | qualities[name].columns()
         rows.append(row if failure else row | measures[name])
-        views.append(VisitView(name, _file_names(own, outcome), failure, pictures.get(name, {})))
+        views.append(
+            VisitView(name, _file_names(own, outcome), failure, pictures.get(name, Pictures()))
+        )
     write_summary(job, staged, rows, views)
     write_atlas_files(job.out, atlas)
     return {view.name: view.failure for view in views if view.failure}

@@ -5,12 +5,13 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 import pandas as pd
+from pydantic import TypeAdapter
 
 from bids_msresponse.cohort import schema
 from bids_msresponse.cohort.fingerprints import DECIMALS, forget_changes
 from bids_msresponse.io.files import write_json, write_text
 from bids_msresponse.io.tables import write_table
-from bids_msresponse.reports.participant import VisitView, participant_page
+from bids_msresponse.reports.patient_page.views import VisitView
 from bids_msresponse.settings import PRIVATE
 from bids_msresponse.workflows.job import Job
 
@@ -20,6 +21,9 @@ def _findings(job: Job, root: Path) -> Path:
 
 
 def _write(job: Job, root: Path) -> None:
+    # Drawing loads many libraries, which a run with nothing to rewrite can do without.
+    from bids_msresponse.reports.patient_page.page import participant_page
+
     rows, views = json.loads(_findings(job, root).read_bytes())
     table = pd.DataFrame(rows).join(job.clinical.dropna(axis=1, how="all"))
     if job.synthetic:
@@ -28,7 +32,7 @@ def _write(job: Job, root: Path) -> None:
     table = table.reindex(columns=columns).drop(columns="acq_time", errors="ignore")
     known = filter(None, map(schema.column, table.columns))
     table = table.astype({c.name: float for c in known if c.type == schema.Type.NUMBER})
-    table, visits = table.round(DECIMALS), [VisitView(**view) for view in views]
+    table, visits = table.round(DECIMALS), TypeAdapter(list[VisitView]).validate_python(views)
     page, dictionary, fingerprints = (root / name for name in job.summary_files)
     write_text(participant_page(job.participant, visits, table, job.synthetic), page)
     write_json(schema.dictionary(table.columns), dictionary)

@@ -13,7 +13,7 @@ import nibabel as nib
 import numpy as np
 
 from bids_msresponse.io.files import write_json
-from bids_msresponse.reports.participant import VisitView
+from bids_msresponse.reports.patient_page.views import VisitView
 from bids_msresponse.workflows import participant, runner
 from bids_msresponse.workflows.summary import write_summary
 from tests.helpers import BRIEF, call, read
@@ -59,7 +59,7 @@ def _measure(job, staged, measures):
     ]
     for visit in job.visits:
         write_json({"Description": "Stands for an image"}, staged / f"{visit.stem}_mask.json")
-    write_summary(job, staged, rows, [VisitView(v.name, [], None, {}) for v in job.visits])
+    write_summary(job, staged, rows, [VisitView(v.name, [], None) for v in job.visits])
     return {}
 
 
@@ -72,7 +72,7 @@ def without_imaging():
     with (
         mock.patch.multiple(runner, examine_visit=_examine, measure_patient=_measure),
         mock.patch.object(participant, "run_locally", _in_this_process),
-        mock.patch("bids_msresponse.reports.participant._trajectories", return_value=None),
+        mock.patch("bids_msresponse.reports.patient_page.timeline.timeline", return_value=None),
     ):
         yield
 

@@ -46,13 +46,14 @@ def exported(request, tmp_path_factory):
     fitted = FittedVisit(visit, Quality(), TO_T1W, lesions=template.brain)
     anatomy = Anatomy(None, template.brain, Deformation(*[NO_CHANGE.deformation] * 2), 1.0)
     export_visit(
-        SimpleNamespace(dataset=folder, settings=SimpleNamespace(disconnection="share")),
+        SimpleNamespace(dataset=folder, threads=1, settings=SimpleNamespace(disconnection="share")),
         folder,
         SimpleNamespace(name="visit", stem="out", scans=scans, lesions=None),
         Patient(anatomy, Parcellation(template.brain, None), {"visit": fitted}),
         SimpleNamespace(voxels=template.t1w),
         SimpleNamespace(name="a"),
         Space("T", COARSE_GRID),
+        template.brain,
     )
     return folder
 

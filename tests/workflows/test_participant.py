@@ -97,6 +97,24 @@ def test_in_a_browser_a_patients_page_loads_and_prints(processed, tmp_path):
     assert "<title>true</title>" in shown and "sub-01_ses-2_FLAIR.nii.gz" in shown
 
 
+@needs_browser
+def test_a_click_flicks_from_one_visit_to_the_other(processed, tmp_path):
+    script = """const viewer = document.querySelector(".flick"), seen = [];
+    for (const _ of [1, 2, 3]) {
+      seen.push([...viewer.querySelectorAll("img")].filter(i => i.offsetWidth).map(i => i.alt));
+      viewer.querySelector("button").click();
+    }
+    document.title = seen"""
+    shown = in_browser(processed.out / "sub-01.html", script, tmp_path)
+    assert "<title>FLAIR at ses-1,FLAIR at ses-2,FLAIR at ses-1</title>" in shown
+
+
+def test_the_page_pictures_each_new_lesion_that_the_table_counts(processed):
+    count = read(processed.out / "sub-01/sub-01_fingerprints.tsv").new_lesion_count.iloc[1]
+    page = (processed.out / "sub-01.html").read_text("utf-8")
+    assert count > 0 and page.count(" ml</figcaption>") == count
+
+
 def test_a_corrected_date_reaches_the_table_and_the_page_and_redoes_no_scan(copied):
     scans, out = copied
     table, sessions = out / "sub-01/sub-01_fingerprints.tsv", scans / "sub-01/sub-01_sessions.tsv"
