@@ -11,12 +11,12 @@ import numpy as np
 from scipy import linalg, ndimage, sparse
 
 from bids_msresponse.imaging.channels import Channel, is_mixed
-from bids_msresponse.imaging.comparison import Comparison, SamplePoints
+from bids_msresponse.imaging.comparison import Comparison, PackedImage, SamplePoints
 from bids_msresponse.imaging.contrasts import CONTRASTS
 from bids_msresponse.imaging.cranium import distance_from_brain
 from bids_msresponse.imaging.displacement_basis import DisplacementBasis
 from bids_msresponse.imaging.harmonisation import interior, match_resolution
-from bids_msresponse.imaging.ruler import Distortion, rigid_motions
+from bids_msresponse.imaging.ruler import Distortion, monomials, rigid_motions
 from bids_msresponse.imaging.sampling import resample, smooth
 from bids_msresponse.imaging.template import COARSE_GRID, GRID
 from bids_msresponse.imaging.volume import Volume
@@ -88,7 +88,9 @@ class _Term:
         Each scan's own rigid motion, by which the visit's scans are not quite aligned.
     """
 
-    def __init__(self, channel: Channel, points: SamplePoints, usable: np.ndarray) -> None:
+    def __init__(
+        self, channel: Channel, points: SamplePoints, usable: np.ndarray, monomials: np.ndarray
+    ) -> None:
         self.channel, self.points = channel, points
         self.visits = [scan.visit for scan in channel]
         images = match_resolution([scan.image for scan in channel], EXTRA_BLUR_MM)
@@ -96,26 +98,35 @@ class _Term:
             inner = ndimage.binary_erosion(points.inside, iterations=MIXED_MARGIN_CELLS)
             usable = usable & inner[points.inside]
             bright = (CONTRASTS[scan.contrast].bright_fluid for scan in channel)
-            images = [_inverted(i) if b else i for i, b in zip(images, bright, strict=True)]
+            images = (_inverted(i) if b else i for i, b in zip(images, bright, strict=True))
         seen = [interior(s.image, COARSE_GRID, s.stripped)[points.inside] for s in channel]
-        self.distorted = [scan.distortion.at(points.mm) for scan in channel]
-        self.comparison = Comparison(images, points, np.array(seen) & usable, self.distorted)
+        self.monomials = monomials
+        self.motions = np.zeros((len(channel), len(rigid_motions())), np.float32)
+        distorted = [self._distorted(row) for row in range(len(channel))]
+        packed = [PackedImage(image, points) for image in images]
+        self.comparison = Comparison(packed, points, np.array(seen) & usable, distorted)
         self.gradient = self.comparison.gradient
-        self.residuals = self.comparison.residuals(self.distorted)
+        self.residuals = self.comparison.residuals(distorted)
         self.weight = 1 / self.comparison.noise(self.residuals)
         squares = np.square(self.gradient).sum(axis=0)[self.comparison.shared]
         self.energy = self.weight * float(squares.mean())
-        self.motions = np.zeros((len(channel), len(rigid_motions())), np.float32)
+        moved = (motion.coefficients.astype(np.float32) @ monomials for motion in rigid_motions())
+        self._rigid_design = np.array([(mm * self.gradient).sum(axis=0) for mm in moved])
 
-    def forces(self, deformations: list[np.ndarray], rigid: np.ndarray) -> np.ndarray:
+    def _distorted(self, row: int) -> np.ndarray:
+        """(3, point): that scan's `distortion`, in mm."""
+        return self.distortion(row).coefficients.astype(np.float32) @ self.monomials
+
+    def forces(self, deformations: list[np.ndarray]) -> np.ndarray:
         """(scan, point): ``w (I - M)``, for all visits' (3, point) deformations."""
-        moves = zip(self.visits, self.distorted, np.tensordot(self.motions, rigid, 1), strict=True)
-        self.residuals = self.comparison.residuals([deformations[v] + s + m for v, s, m in moves])
+        self.residuals = self.comparison.residuals(
+            deformations[visit] + self._distorted(row) for row, visit in enumerate(self.visits)
+        )
         return self.residuals * self.comparison.robust_weights(self.residuals)
 
-    def rigid_steps(self, forces: np.ndarray, rigid: np.ndarray) -> np.ndarray:
-        """(scan, 6): the Gauss-Newton steps in the (6, 3, point) fields `rigid` alone."""
-        design = np.einsum("fap,ap->fp", rigid, self.gradient)
+    def rigid_steps(self, forces: np.ndarray) -> np.ndarray:
+        """(scan, 6): the Gauss-Newton steps in the `rigid_motions` alone."""
+        design = self._rigid_design
         return np.linalg.lstsq(design @ design.T, design @ forces.T)[0].T
 
     def distortion(self, row: int) -> Distortion:
@@ -135,36 +146,58 @@ def _hessian(basis: DisplacementBasis, terms: tuple[_Term, ...]) -> np.ndarray:
     return basis.hessian(tensor.reshape(3, 3, *COARSE_GRID.shape)) + STIFFNESS * basis.penalty
 
 
+def _slopes(
+    basis: DisplacementBasis, terms: list[_Term], parameters: np.ndarray, threads: int
+) -> np.ndarray:
+    """(visit, parameter): the gradient of the squares, over each visit's energy.
+
+    It also takes a step in each scan's own rigid motion.
+    """
+    points, energies = terms[0].points, _energies(terms)
+    deformations = in_threads(
+        lambda own: basis.displacement(own)[:, points.inside], parameters, threads
+    )
+    forces = in_threads(methodcaller("forces", deformations), terms, threads)
+    common = np.zeros((len(parameters), len(rigid_motions())))
+    for term, own in zip(terms, forces, strict=True):
+        motions = term.rigid_steps(own)
+        term.motions -= motions
+        common[term.visits] += term.energy / energies[term.visits, None] * motions
+    for term in terms:  # What a visit's scans have in common is left to its deformation.
+        term.motions += common[term.visits]
+
+    def slope(visit: int) -> np.ndarray:
+        pull = sum(
+            np.float32(term.weight) * own[term.visits.index(visit)] * term.gradient
+            for term, own in zip(terms, forces, strict=True)
+            if visit in term.visits
+        )
+        return basis.adjoint(points.as_images(pull)) / energies[visit]
+
+    return np.array(in_threads(slope, range(len(parameters)), threads))
+
+
+def _energies(terms: list[_Term]) -> np.ndarray:
+    """(visit,): the sum of its terms'."""
+    each = [(visit, term.energy) for term in terms for visit in term.visits]
+    return np.bincount(*zip(*each, strict=True))
+
+
 def _fit(
     basis: DisplacementBasis, terms: list[_Term], own: list[tuple[_Term, ...]], threads: int
 ) -> np.ndarray:
     """The (visit, parameter) θ, where `own` holds each visit's terms. It also moves the terms."""
-    points = terms[0].points
-    rigid = np.array([motion.at(points.mm) for motion in rigid_motions()])
-    factors = {mine: linalg.cho_factor(_hessian(basis, mine)) for mine in set(own)}
-    energies = np.array([sum(term.energy for term in mine) for mine in own])
+    factors = {m: linalg.cho_factor(_hessian(basis, m), overwrite_a=True) for m in set(own)}
     parameters = previous = np.zeros((len(own), len(basis.penalty)))
     for _ in range(ITERATIONS):
-        deformations = in_threads(
-            lambda p: basis.displacement(p)[:, points.inside], parameters, threads
-        )
-        each = in_threads(methodcaller("forces", deformations, rigid), terms, threads)
-        pulls = np.zeros((len(own), 3, len(points.mm)), np.float32)
-        common = np.zeros((len(own), len(rigid)))
-        for term, forces in zip(terms, each, strict=True):
-            shares = 1 / energies[term.visits, None]
-            pulls[term.visits] += (term.weight * shares * forces)[:, None] * term.gradient
-            motions = term.rigid_steps(forces, rigid)
-            term.motions -= motions
-            common[term.visits] += term.energy * shares * motions
-        for term in terms:  # What a visit's scans have in common is left to its deformation.
-            term.motions += common[term.visits]
-        slopes = in_threads(lambda pull: basis.adjoint(points.as_images(pull)), pulls, threads)
-        slopes += STIFFNESS * parameters @ basis.penalty
+        slopes = _slopes(basis, terms, parameters, threads) + STIFFNESS * parameters @ basis.penalty
         steps = np.array(
-            [linalg.cho_solve(factors[m], s) for m, s in zip(own, slopes, strict=True)]
+            [
+                linalg.cho_solve(factors[m], s, check_finite=False)
+                for m, s in zip(own, slopes, strict=True)
+            ]
         )
-        steps -= np.average(steps, axis=0, weights=energies)  # The mean stays amid the visits.
+        steps -= np.average(steps, axis=0, weights=_energies(terms))  # The mean stays amid them.
         previous, parameters = parameters, parameters - steps + MOMENTUM * (parameters - previous)
     return parameters
 
@@ -232,8 +265,11 @@ def measure_change(
     inside = resample(brain, COARSE_GRID).data >= 0.5
     points = SamplePoints(COARSE_GRID, inside, GRID.spacing[0])
     clear = resample(smooth(lesions, LESION_MARGIN_SD_MM), COARSE_GRID).data[inside] < MARGIN_SHARE
-    terms = in_threads(lambda channel: _Term(channel, points, clear), channels, threads)
+    powers = monomials(points.mm)
+    terms = in_threads(lambda channel: _Term(channel, points, clear, powers), channels, threads)
     visits = range(1 + max(visit for term in terms for visit in term.visits))
     own = [tuple(term for term in terms if visit in term.visits) for visit in visits]
     parameters = _fit(basis, terms, own, threads)
+    for term in terms:
+        term.comparison.images.clear()  # They hold most of the memory, and are done with.
     return [_change(visit, own[visit], basis, parameters[visit]) for visit in visits]

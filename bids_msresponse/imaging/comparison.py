@@ -1,5 +1,7 @@
 """How a patient's scans of one contrast differ from their mean, at a fixed set of points."""
 
+from collections.abc import Iterable
+
 import numpy as np
 from scipy import ndimage
 
@@ -13,6 +15,8 @@ GAIN_ROUNDS = 2  # What they leave is small, and the local regression takes it.
 CONTRAST_MM = 2.4  # The window in which brightness and contrast may differ between visits.
 WINDOW_RADIUS_SDS = 2.5
 OUTLIER_SDS = 4.0  # The size of residual that gets half weight.
+REACH_MM = 6  # No point is displaced further.
+INTENSITY_STEP = np.float32(2**-12)  # Far below the noise; 16 bits then hold 8 times typical brain.
 
 
 class SamplePoints:
@@ -67,14 +71,28 @@ class LocalRegression:
         return self.used * (y - mean_y - slope * (self.x - self.mean_x))
 
 
-def _derivatives(image: Volume, points: np.ndarray) -> np.ndarray:
-    """(2, axis, point): the first and second central differences, per mm; 0 at the slab's edge."""
+class PackedImage:
+    """An image near the points, in 16 bits. Those of all a patient's scans are held at once."""
 
-    def offset_by(mm: float) -> np.ndarray:
-        return np.array([sample(image, points + step, np.nan) for step in mm * np.eye(3)])
+    def __init__(self, image: Volume, points: SamplePoints) -> None:
+        near = image.cropped(
+            points.mm.min(axis=0) - REACH_MM, points.mm.max(axis=0) + REACH_MM, np.eye(4)
+        )
+        steps = np.clip(near.data / INTENSITY_STEP, -(2**15), 2**15 - 1)
+        self._steps = near.with_data(steps.round(out=steps).astype(np.int16))
 
-    second = offset_by(1) + offset_by(-1) - 2 * sample(image, points, np.nan)
-    return np.nan_to_num([offset_by(0.5) - offset_by(-0.5), second])
+    def at(self, points: np.ndarray) -> np.ndarray:
+        """(n,) values at (n, 3) points."""
+        return sample(self._steps, points) * INTENSITY_STEP
+
+    def derivatives(self, points: np.ndarray) -> np.ndarray:
+        """(2, axis, n): the first and second central differences, per mm."""
+
+        def offset_by(mm: float) -> np.ndarray:
+            return np.array([self.at(points + step) for step in mm * np.eye(3)])
+
+        second = offset_by(1) + offset_by(-1) - 2 * self.at(points)
+        return np.array([offset_by(0.5) - offset_by(-0.5), second])
 
 
 class Comparison:
@@ -102,22 +120,20 @@ class Comparison:
 
     def __init__(
         self,
-        images: list[Volume],
+        images: list[PackedImage],
         points: SamplePoints,
         seen: np.ndarray,
         displacements: list[np.ndarray],
     ) -> None:
         self.images, self.points = images, points
-        values = self._sampled(displacements)
-        self.seen = seen & np.isfinite(values)
-        self.shared = self.seen.sum(axis=0) > 1
-        self.mean = self._mean(np.nan_to_num(values))
-        derivatives = np.array(
-            [_derivatives(i, points.mm + d.T) for i, d in zip(images, displacements, strict=True)]
-        )
-        self.gradient, self.curvature = self._mean(np.moveaxis(derivatives, 0, -2)) * self.shared
+        self.seen, self._counts = seen, seen.sum(axis=0, dtype=np.float32)
+        self.shared = self._counts > 1
+        self.mean = self._mean(self._sampled(displacements))
+        each = zip(images, displacements, strict=True)
+        derivatives = self._mean(image.derivatives(points.mm + d.T) for image, d in each)
+        self.gradient, self.curvature = derivatives * self.shared
         self._regression = LocalRegression(points, self.mean, self.shared)
-        self._regressions = [LocalRegression(points, self.mean, own.copy()) for own in self.seen]
+        self._regressions = [LocalRegression(points, self.mean, own) for own in seen]
         self.blur_regressors = self.unexplained(self.curvature)
         self._gain_rounds = GAIN_ROUNDS
         self.gains = np.ones(self.seen.shape, np.float32)
@@ -127,22 +143,19 @@ class Comparison:
         """What a change of local brightness and contrast cannot mimic of (row, point) images."""
         return np.array([self._regression.residuals(row) for row in rows])
 
-    def _mean(self, values: np.ndarray) -> np.ndarray:
-        """Of (..., scan, point) `values`, over the scans that see each point."""
-        counts = np.maximum(self.seen.sum(axis=0, dtype=np.float32), 1)
-        return (values * self.seen).sum(axis=-2) / counts
+    def _mean(self, values: Iterable[np.ndarray]) -> np.ndarray:
+        """Of each scan's (..., point) values, over the scans that see each point."""
+        total = sum(own * seen for own, seen in zip(values, self.seen, strict=True))
+        return total / np.maximum(self._counts, 1)
 
-    def _sampled(self, displacements: list[np.ndarray]) -> np.ndarray:
-        moved = (self.points.mm + displacement.T for displacement in displacements)
-        return np.array([sample(i, p, np.nan) for i, p in zip(self.images, moved, strict=True)])
+    def _sampled(self, displacements: Iterable[np.ndarray]) -> np.ndarray:
+        each = zip(self.images, displacements, strict=True)
+        return np.array([image.at(self.points.mm + d.T) for image, d in each])
 
-    def _harmonised(self, displacements: list[np.ndarray]) -> np.ndarray:
+    def _harmonised(self, displacements: Iterable[np.ndarray]) -> np.ndarray:
         """(scan, point) intensities at the displaced points, under the gains and blurs so far."""
-        values = self._sampled(displacements)
-        self.seen &= np.isfinite(values)
-        counts = self.seen.sum(axis=0)
-        values = np.nan_to_num(values) * self.gains - self.blurs @ self.curvature
-        return match_quantiles(values, counts == counts.max())
+        values = self._sampled(displacements) * self.gains - self.blurs @ self.curvature
+        return match_quantiles(values, self._counts == self._counts.max())
 
     def _refine_gains(self, values: np.ndarray) -> None:
         self._gain_rounds -= 1
@@ -150,7 +163,7 @@ class Comparison:
             wanted, own = self.points.local_sums(np.array([self.mean, row]) * used, GAIN_MM) + 1e-3
             gain *= wanted / own
 
-    def residuals(self, displacements: list[np.ndarray]) -> np.ndarray:
+    def residuals(self, displacements: Iterable[np.ndarray]) -> np.ndarray:
         """(scan, point), for each scan's (3, point) displacements in mm.
 
         Each call also refines the mean and the blurs, and the first few refine the gains.
@@ -159,8 +172,8 @@ class Comparison:
         self.mean = self._mean(values)
         if self._gain_rounds:
             self._refine_gains(values)
-        differences = zip(self._regressions, (values - self.mean) * self.seen, strict=True)
-        residuals = np.array([own.residuals(row) for own, row in differences]) * self.seen
+        differences = zip(self._regressions, values - self.mean, strict=True)
+        residuals = np.array([own.residuals(row) for own, row in differences])
         normal = self.blur_regressors @ self.blur_regressors.T
         blurs = np.linalg.lstsq(normal, self.blur_regressors @ residuals.T)[0].T
         self.blurs += blurs
@@ -169,9 +182,7 @@ class Comparison:
     def noise(self, residuals: np.ndarray) -> float:
         """The typical squared residual of one scan at one point."""
         squares = np.square(residuals).sum(axis=0)[self.shared]
-        return (
-            float(np.median(squares / np.maximum(self.seen.sum(axis=0)[self.shared] - 1, 1))) + 1e-7
-        )
+        return float(np.median(squares / (self._counts[self.shared] - 1))) + 1e-7
 
     def robust_weights(self, residuals: np.ndarray) -> np.ndarray:
         """(point,) Cauchy weights, which discount gross differences such as enhancing vessels.

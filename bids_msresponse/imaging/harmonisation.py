@@ -1,5 +1,6 @@
 """Making a patient's scans comparable: one resolution and one intensity scale for all."""
 
+from collections.abc import Iterator
 from functools import reduce
 
 import numpy as np
@@ -14,7 +15,6 @@ QUANTILE_STRIDE = 3  # Every third point is plenty for quantiles.
 EXTRAPOLATION = 9  # In units of typical brain: past any intensity that matters.
 STRIPPED_MARGIN_MM = 3  # The edge of a stripped brain caused most of the difference of rescans.
 UPSAMPLED_MM = 1.3  # Thick slices are split by splines into parts of about this size.
-BEYOND_SLAB = np.float32(0.5)  # Between air and brain, so that the slab's edge rings little.
 # Cycles per voxel at which the response is tabulated. It is 0 at 1, and is divided by.
 TABULATED_CYCLES = np.linspace(0, 0.95, 512)
 
@@ -49,7 +49,7 @@ def _frequency_response(scan: Volume, grid: Grid) -> np.ndarray:
 
 
 def _interpolated(scan: Volume, grid: Grid) -> Volume:
-    """On `grid`, NaN beyond the slab. Splines blur alike on and between thick slices."""
+    """On `grid`, where its edges extend. Splines blur alike on and between thick slices."""
     data = scan.data
     for axis, parts in enumerate(_subdivisions(scan).astype(int)):
         if parts > 1:
@@ -57,14 +57,17 @@ def _interpolated(scan: Volume, grid: Grid) -> Volume:
             spline = ndimage.zoom(np.eye(size), (parts, 1), order=3, mode="reflect", grid_mode=True)
             data = np.moveaxis(np.moveaxis(data, axis, -1) @ spline.T.astype(np.float32), -1, axis)
     fine = scan.grid.respaced(scan.grid.spacing / _subdivisions(scan))
-    return resample(Volume(data, fine.affine), grid, fill=np.nan)
+    return resample(Volume(data, fine.affine), grid, fill=None)
 
 
-def match_resolution(scans: list[Volume], extra_blur_mm: float, grid: Grid = GRID) -> list[Volume]:
-    """The scans on `grid`, each as blurred as the worst in every direction; NaN beyond its slab.
+def match_resolution(
+    scans: list[Volume], extra_blur_mm: float, grid: Grid = GRID
+) -> Iterator[Volume]:
+    """The scans on `grid`, one by one, each as blurred as the worst in every direction.
 
     A scan with the frequency response Hᵥ is filtered by ``G min(Hᵤ) / Hᵥ``, over all scans u. A
-    Gaussian alone would not do: it read a change of slice thickness as atrophy.
+    Gaussian alone would not do: it read a change of slice thickness as atrophy. Beyond its slab,
+    a scan continues as at its edge.
 
     Parameters
     ----------
@@ -82,14 +85,10 @@ def match_resolution(scans: list[Volume], extra_blur_mm: float, grid: Grid = GRI
     common = common * np.exp(
         -2 * (np.pi * extra_blur_mm) ** 2 * sum(f**2 for f in _frequencies(grid))
     )
-    matched = []
     for scan in scans:
-        data = _interpolated(scan, grid).data
-        known = np.isfinite(data)
-        spectrum = fft.rfftn(np.where(known, data, BEYOND_SLAB))
-        data = fft.irfftn(spectrum * common / _frequency_response(scan, grid))
-        matched.append(Volume(np.where(known, data, np.float32(np.nan)), grid.affine))
-    return matched
+        spectrum = fft.rfftn(_interpolated(scan, grid).data)
+        spectrum *= common / _frequency_response(scan, grid)
+        yield Volume(fft.irfftn(spectrum, overwrite_x=True), grid.affine)
 
 
 def match_quantiles(values: np.ndarray, usable: np.ndarray) -> np.ndarray:

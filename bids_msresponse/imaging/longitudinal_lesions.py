@@ -86,7 +86,8 @@ def _brightness(
     values = np.full((len(scans), len(everywhere)), np.nan, np.float32)
     images = match_resolution([scans[k].images[contrast] for k in rows], EXTRA_BLUR_MM)
     for k, image in zip(rows, images, strict=True):
-        values[k] = _at(scans[k], image, everywhere)
+        within = np.isfinite(_at(scans[k], scans[k].images[contrast], everywhere))
+        values[k, within] = _at(scans[k], image, everywhere[within])
     usable = np.isfinite(values[rows]).all(axis=0) & (np.arange(len(everywhere)) >= len(points))
     values[rows] = match_quantiles(values[rows], usable)
     return values[:, : len(points)]

@@ -101,7 +101,7 @@ def _of_scan(visit: Visit, contrast: str, pretrained: Pretrained) -> Quality:
 
 
 def screen_visit(visit: Visit, pretrained: Pretrained) -> tuple[Visit, Quality]:
-    """The visit without its unfit spare scans, and the figures that need no other visit.
+    """The visit `around_head`, less unfit spare scans, and the figures that need no other visit.
 
     Those of artefacts are the worst of any scan that is kept, and the rest are the first scan's.
     """
@@ -114,7 +114,7 @@ def screen_visit(visit: Visit, pretrained: Pretrained) -> tuple[Visit, Quality]:
         else:
             kept[contrast] = own
     template = pretrained.template.like(visit.contrast), pretrained.template.depth
-    return visit, replace(
+    return visit.around_head(), replace(
         kept[visit.contrast],
         template_match=template_match(visit.anatomical, *template, visit.template_to_visit),
         flair_match=kept.get(FLAIR, Quality()).flair_match,

@@ -15,7 +15,7 @@ from functools import cache
 import numpy as np
 from scipy import linalg
 
-from bids_msresponse.imaging.comparison import Comparison, SamplePoints
+from bids_msresponse.imaging.comparison import Comparison, PackedImage, SamplePoints
 from bids_msresponse.imaging.cranium import Cranium, outward_normals
 from bids_msresponse.imaging.harmonisation import interior, match_resolution
 from bids_msresponse.imaging.intensity import slice_axis
@@ -27,6 +27,7 @@ EXTRA_BLUR_MM = 0.7
 # The shell that is compared starts this far from the brain, plus this share of a slice's thickness
 # along the surface's normal, so that atrophy moves nothing in it. It ends short of the skin.
 CLEAR_OF_BRAIN_MM, CLEAR_SLICES, SKULL_MM = 2.0, 0.5, 6.0
+EDGE_CELLS = 2  # Of the grid are left out, so that a displaced point stays within it.
 MIN_POINTS = 5000  # A tenth of the shell.
 ITERATIONS = 8
 UNIT_MM = 100.0  # Of position in the polynomials, so a coefficient is a displacement that far out.
@@ -37,7 +38,7 @@ HARMONIC_SD_MM = (10.0, 2.0, 0.5, 0.5)
 POINTS_PER_ERROR = 100  # Neighbouring residuals share their error, which makes the data count less.
 
 
-def _monomials(points: np.ndarray) -> np.ndarray:
+def monomials(points: np.ndarray) -> np.ndarray:
     """(term, point): xⁱ yʲ zᵏ for each row of `POWERS`."""
     scaled = ((points - TEMPLATE_CENTRE) / UNIT_MM).T.astype(np.float32)
     x, y, z = ([np.ones_like(a), a, a * a, a * a * a] for a in scaled)
@@ -76,12 +77,12 @@ class Distortion:
 
     def at(self, points: np.ndarray) -> np.ndarray:
         """(3, n) displacements in mm, at (n, 3) points."""
-        return self.coefficients.astype(np.float32) @ _monomials(points)
+        return self.coefficients.astype(np.float32) @ monomials(points)
 
     def volume_ratio(self, points: np.ndarray) -> float:
         """The mean of ``det(I + ∇s)`` over (n, 3) points."""
         slopes = np.array([self.coefficients @ _differentiation(axis) for axis in range(3)])
-        jacobians = np.moveaxis(slopes @ _monomials(points), -1, 0) / UNIT_MM
+        jacobians = np.moveaxis(slopes @ monomials(points), -1, 0) / UNIT_MM
         return float(np.linalg.det(np.eye(3) + jacobians).mean())
 
     def nonlinear_mm(self, points: np.ndarray) -> float:
@@ -94,6 +95,7 @@ class Distortion:
 NO_DISTORTION = Distortion(np.zeros((3, len(POWERS))))
 
 
+@cache
 def rigid_motions() -> list[Distortion]:
     """Three translations and three infinitesimal rotations, each of about 1 mm."""
     constant, *linear = (
@@ -108,6 +110,7 @@ def _shell(cranium: Cranium, scans: list[Volume]) -> np.ndarray:
     """The mask, on `HEAD_GRID`, of the skull where no scan's slices blur the brain into it."""
     from_brain = cranium.from_brain.data
     shell = (from_brain > CLEAR_OF_BRAIN_MM) & (cranium.from_skull.data < SKULL_MM)
+    shell &= np.pad(np.ones(np.subtract(shell.shape, 2 * EDGE_CELLS), bool), EDGE_CELLS)
     slices_mm = np.array([scan.affine[:3, slice_axis(scan)] for scan in scans])
     reach_mm = np.abs(outward_normals(cranium.from_brain, shell) @ slices_mm.T).max(axis=1)
     shell[shell] = from_brain[shell] > CLEAR_OF_BRAIN_MM + CLEAR_SLICES * reach_mm
@@ -136,9 +139,9 @@ def measure_distortion(scans: list[Volume], cranium: Cranium) -> list[Distortion
     if (seen.sum(axis=0) > 1).sum() < MIN_POINTS:
         return [NO_DISTORTION] * len(scans)
     points = SamplePoints(HEAD_GRID, shell, IMAGE_GRID.spacing[0])
-    fields = (_basis() @ _monomials(points.mm)).astype(np.float32)
+    fields = (_basis() @ monomials(points.mm)).astype(np.float32)
     parameters = np.zeros((len(scans), len(fields)), np.float32)
-    images = match_resolution(scans, EXTRA_BLUR_MM, IMAGE_GRID)
+    images = [PackedImage(i, points) for i in match_resolution(scans, EXTRA_BLUR_MM, IMAGE_GRID)]
     for iteration in range(ITERATIONS):
         displacements = list(np.tensordot(parameters, fields, 1))
         if iteration in (0, ITERATIONS // 2):  # The mean sharpens as the skulls come together.

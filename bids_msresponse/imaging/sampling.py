@@ -20,8 +20,8 @@ def _rows(affine: np.ndarray) -> tuple:
     return tuple(affine[:3].astype(float).ravel().tolist())
 
 
-def _channels(volume: Volume) -> np.ndarray:
-    data = np.require(volume.data, np.float32, ["C_CONTIGUOUS", "WRITEABLE"])
+def _channels(volume: Volume, dtype: type = np.float32) -> np.ndarray:
+    data = np.require(volume.data, dtype, ["C_CONTIGUOUS", "WRITEABLE"])
     return data.reshape(*volume.grid.shape, -1)
 
 
@@ -95,7 +95,7 @@ def sample(volume: Volume, points: np.ndarray, fill: float = 0.0) -> np.ndarray:
     >>> sample(ramp, np.array([[3.0, 0, 0], [9, 0, 0]])).tolist()
     [1.5, 0.0]
     """
-    data = _channels(volume)
+    data = _channels(volume, np.int16 if volume.data.dtype == np.int16 else np.float32)
     out = np.full((len(points), data.shape[3]), fill, np.float32)
     points, to_voxel = np.ascontiguousarray(points, float), _rows(np.linalg.inv(volume.affine))
     interpolate_points(data.ravel(), data.shape, points, to_voxel, out.ravel())

@@ -1,7 +1,7 @@
 """What can be done with one visit alone: align its scans and standardise their intensities."""
 
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +17,8 @@ from bids_msresponse.imaging.template_alignment import align_to_template
 from bids_msresponse.imaging.volume import Volume
 
 POOR_MATCH = 0.3  # Aligned real pairs explain 0.4 to 0.8 of each other's variance.
+# In the template: its whole grid, and the skull.
+HEAD_BOX_MM = np.array([-98, -136, -90]), np.array([98, 102, 116])
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +51,11 @@ class Visit:
     def to_file(self, contrast: str | None) -> np.ndarray:
         """The (4, 4) rigid transform from the visit's space to the world of that scan's file."""
         return self.alignments[contrast].transform if contrast in self.alignments else np.eye(4)
+
+    def around_head(self) -> "Visit":
+        """The visit without the far air and the neck, which only take memory."""
+        scans = {c: s.cropped(*HEAD_BOX_MM, self.template_to_visit) for c, s in self.scans.items()}
+        return replace(self, scans=scans)
 
     def without(self, contrast: str) -> "Visit":
         """The visit less one of its scans, which must not be the first."""
@@ -104,11 +111,11 @@ def prepare_visit(raw: dict[str, Volume], template: Template) -> Visit:
 
 
 def restore_visit(raw: dict[str, Volume], placement: Placement, template: Template) -> Visit:
-    """What `prepare_visit` gave for these raw scans, without aligning them again."""
+    """The visit that `screen_visit` gave for these raw scans, without aligning them again."""
     first, to_visit, alignments = placement
     scans = {first: zero_background(raw[first])} | {
         contrast: zero_background(raw[contrast]).moved(np.linalg.inv(fit.transform))
         for contrast, fit in alignments.items()
     }
     scans = {c: standardise(scan, template.tissue_only(c), to_visit) for c, scan in scans.items()}
-    return Visit(scans, to_visit, alignments)
+    return Visit(scans, to_visit, alignments).around_head()

@@ -6,9 +6,10 @@ a. A warp is a `Volume` of (x, y, z, 3) displacements u in mm, which map p to p 
 """
 
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
-from nibabel.affines import voxel_sizes
+from nibabel.affines import apply_affine, from_matvec, voxel_sizes
 
 TIE_BREAK = 1e-3  # Added before rounding, so that the last digits of a header decide no size.
 
@@ -75,3 +76,17 @@ class Volume:
     def moved(self, transform: np.ndarray) -> "Volume":
         """This image of space a, in space b, for a transform ``a_to_b``. Nothing is resampled."""
         return Volume(self.data, transform @ self.affine)
+
+    def cropped(self, low_mm: np.ndarray, high_mm: np.ndarray, to_world: np.ndarray) -> "Volume":
+        """The fewest voxels that hold a box, as far as the image reaches. The data are copied.
+
+        The box has those (3,) corners in a space that the (4, 4) `to_world` takes to the image's.
+        """
+        corners = list(product(*zip(low_mm, high_mm, strict=True)))
+        voxels = apply_affine(np.linalg.inv(self.affine) @ to_world, corners)
+        first = np.clip(np.floor(voxels.min(axis=0)), 0, np.subtract(self.grid.shape, 1)).astype(
+            int
+        )
+        last = np.maximum(np.ceil(voxels.max(axis=0)).astype(int), first)
+        data = self.data[tuple(map(slice, first, last + 1))].copy()
+        return Volume(data, self.affine @ from_matvec(np.eye(3), first))
