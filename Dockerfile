@@ -9,12 +9,19 @@ RUN python3 -m venv /opt/venv \
 
 COPY pyproject.toml README.md LICENSE /opt/source/
 COPY bids_msresponse /opt/source/bids_msresponse
-# The image is read-only when it runs, so modules that a run imports are compiled now.
 RUN /opt/venv/bin/pip install --no-cache-dir --no-deps /opt/source \
     && rm -r /opt/source \
-    && NIPYPE_NO_ET=1 /opt/venv/bin/python -c "import bids_msresponse.workflows.participant, bids_msresponse.workflows.group, bids_msresponse.reports.group" \
     && useradd --create-home --uid 1000 analyst
 
-ENV PATH=/opt/venv/bin:$PATH
+# The image is read-only when it runs. So the demo now compiles the modules and the loops that a run
+# needs, for any processor. Numba knows its sources by their times, which layers cut to seconds.
+ENV PATH=/opt/venv/bin:$PATH NUMBA_CPU_NAME=generic
+RUN find /opt/venv/lib/*/site-packages/bids_msresponse -name '*.py' -exec touch -d 2025-01-01 {} + \
+    && NUMBA_CACHE_DIR=/tmp/caches/numba_cache_dir MPLCONFIGDIR=/tmp/caches/mplconfigdir \
+        bids-msresponse-demo /tmp/demo \
+    && rm -r /tmp/demo \
+    && chmod -R a+rX /tmp/caches \
+    && mv /tmp/caches /opt/venv/caches
+
 USER 1000
 ENTRYPOINT ["bids-msresponse"]

@@ -68,7 +68,9 @@ def real_pairs(args):
         day = fit.refitted(*(fit.scans(1, [contrast]) for contrast in THREE))["brain"]
         report("  one day's scans, against the T1w", flair=day[1] - day[0], t2w=day[2] - day[0])
         stem = f"ms-longitudinal/derivatives/expert/{visit_stem(f'sub-{person}', 'ses-2')}"
-        rated = read_volume(args.data / f"{stem}_desc-change_mask.nii.gz").data > 0
+        rated = read_volume(args.data / f"{stem}_desc-change_mask.nii.gz")
+        rated = rated.moved(np.linalg.inv(second.visit.to_file(FLAIR)))
+        rated = resample(second.in_patient_space(rated), second.new_lesions.grid).data > 0.5
         pieces, count = ndimage.label(second.new_lesions.data, TOUCHING)
         report("  new lesions", count=count, on_rated_change=len(set(pieces[rated]) - {0}))
 
@@ -249,6 +251,10 @@ def _rescanned(scans, rng):
     }
 
 
+def lesion_ml(fitted):
+    return fitted.lesions.data.sum() * fitted.lesions.grid.voxel_ml
+
+
 def new_lesions(args):
     """a real first visit, a rescan of it, and another with 20 lesions of 0.05 to 0.2 ml inserted"""
     for person in PAIRS:
@@ -264,7 +270,7 @@ def new_lesions(args):
             scan = scans[contrast]
             own = average_onto(share.moved(first.visit.to_file(contrast)), scan.grid).data
             painted[contrast] = scan.with_data(scan.data * (1 + gain * own))
-        _, same, later = Fit.of(
+        original, same, later = Fit.of(
             scans, _rescanned(scans, rng), _rescanned(painted, rng)
         ).patient.visits.values()
         new = later.new_lesions.moved(later.patient_to_visit)
@@ -274,6 +280,7 @@ def new_lesions(args):
             f"sub-{person}",
             false_in_rescan=ndimage.label(same.new_lesions.data, TOUCHING)[1],
             false_beside_inserted=count - len(set().union(*hits)),
+            rescan_volume_percent=100 * (lesion_ml(same) / lesion_ml(original) - 1),
             found=sum(map(bool, hits)),
             missed_ml=[
                 round(float(ml), 2) for ml, hit in zip(sizes_ml, hits, strict=True) if not hit

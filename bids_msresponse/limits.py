@@ -1,7 +1,10 @@
 """What the machine, container or job allows, and keeping libraries within it."""
 
 import os
+import shutil
+import sys
 import tempfile
+import uuid
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -9,6 +12,8 @@ from pathlib import Path
 from bids_msresponse.settings import PRIVATE
 
 OWN_CGROUPS, CGROUP_ROOT = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+PREPARED_CACHES = Path(sys.prefix, "caches")
+"""The container's compiled loops and list of fonts. Their libraries read only a writable copy."""
 THREAD_VARIABLES = (
     "OMP_NUM_THREADS",
     "OPENBLAS_NUM_THREADS",
@@ -62,15 +67,31 @@ def confine_threads() -> None:
     os.environ.setdefault("MALLOC_ARENA_MAX", "1")
 
 
+def _copy_prepared_caches(folder: Path) -> None:
+    """Unless it is there: whole or not at all, since other jobs may share the folder."""
+    if not folder.exists():
+        partial = folder.with_name(uuid.uuid4().hex)
+        with suppress(OSError):  # Another job was first, or the run will say that the disk is full.
+            shutil.copytree(PREPARED_CACHES, partial)
+            partial.rename(folder)
+        shutil.rmtree(partial, ignore_errors=True)
+
+
 def confine_libraries(out: Path | None) -> None:
     """Before they are imported: one thread each, and caches that can be written.
 
-    Without a writable home, the caches go under the output folder `out`, or to a temporary folder.
+    In a container, or without a writable home, the caches go under the output folder `out`, or
+    else to a temporary folder.
     """
     confine_threads()
-    if os.access(os.path.expanduser("~"), os.W_OK):  # noqa: PTH111 (a user may have no home at all)
+    prepared = out is not None and PREPARED_CACHES.exists()
+    if not prepared and os.access(os.path.expanduser("~"), os.W_OK):  # noqa: PTH111 (no home is fine)
         return
     holder = out and next(filter(Path.exists, (out, *out.parents)))
     root = out if out and holder and os.access(holder, os.W_OK) else Path(tempfile.mkdtemp())
+    folder = root / PRIVATE / "cache"
+    if prepared:
+        folder /= str(int(PREPARED_CACHES.stat().st_mtime))  # Each image has its own.
+        _copy_prepared_caches(folder)
     for variable in ("NUMBA_CACHE_DIR", "MPLCONFIGDIR", "XDG_CACHE_HOME"):
-        os.environ.setdefault(variable, str(root / PRIVATE / "cache" / variable.lower()))
+        os.environ.setdefault(variable, str(folder / variable.lower()))

@@ -32,6 +32,7 @@ apptainer --quiet build --force --mksquashfs-args "-comp lz4" --build-arg ARCHIV
 
 # The last digits of linear algebra depend on its kernel, which containers choose for themselves.
 unset OPENBLAS_CORETYPE OPENBLAS_L2_SIZE
+export NUMBA_CPU_NAME=generic
 install -d -m 777 "$scratch"/{pip,oci,sif}
 install -d "$scratch/table"
 python3 -c "from bids_msresponse.simulate.cohort import *
@@ -52,6 +53,9 @@ in_sif() {
 }
 for route in pip oci sif; do
     TIMEFORMAT="$route took %0R s"
+    time "in_$route" "$bids" /data /out participant
+    # The same work again, in a folder that now has its caches.
+    rm -r "$scratch/$route"/{sub-*,.bids-msresponse/work}
     time "in_$route" "$bids" /data /out participant
     time "in_$route" "$bids" /data /out group
     time "in_$route" "$scratch/table" /data/synthetic.csv /out/analysis group

@@ -24,11 +24,12 @@ from bids_msresponse.parallel import in_threads
 
 WARP_GRID = GRID.respaced(4.0)  # Displacements are kept on it. Volumes do not come from it.
 EXTRA_BLUR_MM = 0.45  # Beyond the least sharp scan's, against noise.
-ITERATIONS, MOMENTUM = 12, 0.5
+ITERATIONS, MOMENTUM = 8, 0.5
 # Lesions are widened by about 2 mm: blurred by this deviation, and cut at a low share.
 LESION_MARGIN_SD_MM, MARGIN_SHARE = 1.5, 0.05
-# Scans of unlike contrast are compared this many cells inside the mask, clear of bone and dura.
-MIXED_MARGIN_CELLS = 1
+# Scans are compared up to a cell beyond the brain, which holds the whole of its blurred edge. Those
+# of unlike contrast stop two cells short of that, clear of bone and dura.
+BEYOND_BRAIN_CELLS, MIXED_MARGIN_CELLS = 1, 2
 INVERSION_SLOPE, DARKEST_INVERTED = 0.5, 0.05  # Takes a T2w's fluid to about a T1w's.
 # The weight of the penalty, over the images' mean squared gradient. So scaled, it takes the same
 # share of a change whatever the contrast and the slices. See "Change" in the manual's benchmarks.
@@ -104,7 +105,9 @@ class _Term:
         self.motions = np.zeros((len(channel), len(rigid_motions())), np.float32)
         distorted = [self._distorted(row) for row in range(len(channel))]
         packed = [PackedImage(image, points) for image in images]
-        self.comparison = Comparison(packed, points, np.array(seen) & usable, distorted)
+        self.comparison = Comparison(
+            packed, points, np.array(seen) & usable, distorted, not is_mixed(channel)
+        )
         self.gradient = self.comparison.gradient
         self.residuals = self.comparison.residuals(distorted)
         self.weight = 1 / self.comparison.noise(self.residuals)
@@ -172,15 +175,15 @@ def _slopes(
             for term, own in zip(terms, forces, strict=True)
             if visit in term.visits
         )
-        return basis.adjoint(points.as_images(pull)) / energies[visit]
+        return basis.adjoint(points.as_images(np.asarray(pull))) / energies[visit]
 
     return np.array(in_threads(slope, range(len(parameters)), threads))
 
 
 def _energies(terms: list[_Term]) -> np.ndarray:
     """(visit,): the sum of its terms'."""
-    each = [(visit, term.energy) for term in terms for visit in term.visits]
-    return np.bincount(*zip(*each, strict=True))
+    visits = [visit for term in terms for visit in term.visits]
+    return np.bincount(visits, [term.energy for term in terms for _ in term.visits])
 
 
 def _fit(
@@ -261,8 +264,8 @@ def measure_change(
     Front Neurosci 6, 197. That also fits all visits to their mean, but with large deformations.
     """
     basis = DisplacementBasis(partial_volumes, distance_from_brain(brain))
-    # With a wider mask, the skull's edge would hold the brain's in place.
     inside = resample(brain, COARSE_GRID).data >= 0.5
+    inside = ndimage.binary_dilation(inside, iterations=BEYOND_BRAIN_CELLS)
     points = SamplePoints(COARSE_GRID, inside, GRID.spacing[0])
     clear = resample(smooth(lesions, LESION_MARGIN_SD_MM), COARSE_GRID).data[inside] < MARGIN_SHARE
     powers = monomials(points.mm)

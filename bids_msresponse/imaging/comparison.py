@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 from scipy import ndimage
 
-from bids_msresponse.imaging.harmonisation import match_quantiles
+from bids_msresponse.imaging.harmonisation import match_quantiles, match_to_mean
 from bids_msresponse.imaging.sampling import sample
 from bids_msresponse.imaging.separable import along_axes, gaussian_matrix
 from bids_msresponse.imaging.volume import Grid, Volume
@@ -106,6 +106,8 @@ class Comparison:
         Whether the scan has usable data there. `shared` marks the points that two or more see.
     displacements
         Each scan's first (3, point) displacements in mm.
+    alike
+        Whether `match_to_mean` is enough to bring them to one contrast.
 
     Attributes
     ----------
@@ -124,8 +126,9 @@ class Comparison:
         points: SamplePoints,
         seen: np.ndarray,
         displacements: list[np.ndarray],
+        alike: bool = False,
     ) -> None:
-        self.images, self.points = images, points
+        self.images, self.points, self._alike = images, points, alike
         self.seen, self._counts = seen, seen.sum(axis=0, dtype=np.float32)
         self.shared = self._counts > 1
         self.mean = self._mean(self._sampled(displacements))
@@ -155,7 +158,10 @@ class Comparison:
     def _harmonised(self, displacements: Iterable[np.ndarray]) -> np.ndarray:
         """(scan, point) intensities at the displaced points, under the gains and blurs so far."""
         values = self._sampled(displacements) * self.gains - self.blurs @ self.curvature
-        return match_quantiles(values, self._counts == self._counts.max())
+        usable = self._counts == self._counts.max()
+        if self._alike:
+            return match_to_mean(values, self._mean(values), usable)
+        return match_quantiles(values, usable)
 
     def _refine_gains(self, values: np.ndarray) -> None:
         self._gain_rounds -= 1

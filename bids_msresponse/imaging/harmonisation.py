@@ -12,6 +12,7 @@ from bids_msresponse.imaging.volume import Grid, Volume
 
 QUANTILES = (0.02, 0.1, 0.25, 0.5, 0.75, 0.9)  # None higher: lesions and vessels lie there.
 QUANTILE_STRIDE = 3  # Every third point is plenty for quantiles.
+QUADRATIC_RANGE = (0.005, 0.99)  # Quantiles, beyond which it is level.
 EXTRAPOLATION = 9  # In units of typical brain: past any intensity that matters.
 STRIPPED_MARGIN_MM = 3  # The edge of a stripped brain caused most of the difference of rescans.
 UPSAMPLED_MM = 1.3  # Thick slices are split by splines into parts of about this size.
@@ -132,6 +133,26 @@ def match_quantiles(values: np.ndarray, usable: np.ndarray) -> np.ndarray:
             ],
         )
     return mapped
+
+
+def match_to_mean(values: np.ndarray, mean: np.ndarray, usable: np.ndarray) -> np.ndarray:
+    """Take from each visit's intensities what a quadratic in the (point,) `mean` explains.
+
+    That is for aligned scans of one contrast. `match_quantiles`, whose other arguments it shares,
+    is freer, and would take a third of a brain's widening sulci for a change of contrast.
+
+    Examples
+    --------
+    >>> ramp = np.linspace(0, 1, 301)
+    >>> match_to_mean(np.array([ramp**2, 3 * ramp]), ramp, ramp >= 0)[:, 150].round(3)
+    array([0.5, 0.5])
+    """
+    sampled = np.flatnonzero(usable)[::QUANTILE_STRIDE]
+    level = np.clip(mean, *np.quantile(mean[sampled], QUADRATIC_RANGE).astype(mean.dtype))
+    powers = np.array([np.ones_like(level), level, level**2])
+    differences = (values[:, sampled] - mean[sampled]).T.astype(float)
+    coefficients = np.linalg.lstsq(powers[:, sampled].T, differences)[0]
+    return values - coefficients.T.astype(values.dtype) @ powers
 
 
 def interior(scan: Volume, grid: Grid, stripped: bool) -> np.ndarray:

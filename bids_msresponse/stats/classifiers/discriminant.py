@@ -39,9 +39,12 @@ class Discriminant:
         """Return (period, measure) `slopes` less the centre, winsorised."""
         return winsorised_slopes(slopes - self.centre, precision, self.limit, self.usual_precision)
 
-    def weights(self, columns: np.ndarray) -> np.ndarray:
-        """Return w for those measures, scaled so that a slope of unit precision has unit noise."""
-        whitener = self.noise.whitener(columns)
+    def weights(self, columns: np.ndarray, whitener: np.ndarray | None = None) -> np.ndarray:
+        """Return w for those measures, scaled so that a slope of unit precision has unit noise.
+
+        Their `whitener` is by default that of its own noise.
+        """
+        whitener = self.noise.whitener(columns) if whitener is None else whitener
         direction = self.difference[columns] @ whitener
         return whitener @ divide(direction, np.linalg.norm(direction))
 
@@ -122,12 +125,18 @@ def discriminant_scores(
     train: np.ndarray,
     sets: dict[str, np.ndarray],
 ) -> dict[str, np.ndarray]:
-    """Return every period's score under the discriminant of each set of predictors.
+    """Return the (fit, period) scores under the discriminant of each set of predictors.
 
-    The arguments are those of `fit_discriminant`, and each set's columns.
+    The arguments are those of `fit_discriminant`, and each set's columns. `train` is (fit, period),
+    and its later rows are parts of the first. They share its covariance, which is most of the work.
     """
-    if not train.any():
-        return {name: np.zeros(len(periods)) for name in sets}
-    fit = fit_discriminant(slopes, precision, periods, train)
-    departures = fit.departures(slopes, precision)
-    return {name: departures[:, columns] @ fit.weights(columns) for name, columns in sets.items()}
+    scores = {name: np.zeros(train.shape) for name in sets}
+    whiteners: dict[str, np.ndarray] = {}
+    for number in np.flatnonzero(train.any(axis=1)):
+        fit = fit_discriminant(slopes, precision, periods, train[number])
+        departures = fit.departures(slopes, precision)
+        for name, columns in sets.items():
+            if name not in whiteners:
+                whiteners[name] = fit.noise.whitener(columns)
+            scores[name][number] = departures[:, columns] @ fit.weights(columns, whiteners[name])
+    return scores

@@ -113,18 +113,13 @@ def fit_all_models(
     test = np.vstack([outer, inner[:, periods.patient] & ~outer])
     train = ~test & ~outer
 
-    # The joint set takes part in no choice, so it is fitted to the outer split alone.
     slopes, precision = features.slopes.learned_from(~held_out), features.slopes.lines.precision
-    candidates = {name: columns for name, columns in sets.items() if name != JOINT}
-    fits = [
-        discriminant_scores(slopes, precision, periods, rows, candidates if number else sets)
-        for number, rows in enumerate(train)
-    ]
-    scores = {"linear": {n: np.array([fit[n] for fit in fits if n in fit]) for n in sets}}
+    scores = {"linear": discriminant_scores(slopes, precision, periods, train, sets)}
     signs = trajectories(features.sided_slopes.learned_from(~held_out), sides)
     for classifier, fit in SIGN_CLASSIFIERS.items():
         scores[classifier] = {}
         for name, columns in sets.items():
+            # The joint set takes part in no choice, so it needs the outer split alone.
             used = slice(1) if name == JOINT else slice(None)
             scores[classifier][name] = fit(
                 signs[:, columns], periods.treated, train[used], test[used], seed

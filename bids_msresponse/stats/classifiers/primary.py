@@ -31,8 +31,8 @@ class CrossValidation:
 def primary_scores(study: Study, slopes: np.ndarray, held_out: np.ndarray) -> np.ndarray:
     """Return every period's score, from a fit to the `slopes` of those not `held_out`."""
     periods, sets = study.periods, {JOINT: study.sets[JOINT]}
-    train = ~held_out[periods.patient]
-    return discriminant_scores(slopes, study.period_lines.precision, periods, train, sets)[JOINT]
+    train = ~held_out[None, periods.patient]
+    return discriminant_scores(slopes, study.period_lines.precision, periods, train, sets)[JOINT][0]
 
 
 def cross_validate(
