@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from bids_msresponse.imaging.change import measure_change
-from bids_msresponse.imaging.channels import PlacedScan, form_channels, with_distortions
+from bids_msresponse.imaging.channels import PlacedScan, comparable_channels
 from bids_msresponse.imaging.contrasts import CONTRASTS
 from bids_msresponse.imaging.intensity import standardise, zero_background
 from bids_msresponse.imaging.lesions import find_lesions
@@ -96,7 +96,7 @@ class Fit:
             for k, own in enumerate(visits)
             for contrast, image in own.items()
         ]
-        channels = [with_distortions(channel, patient.cranium) for channel in form_channels(scans)]
+        channels = comparable_channels(scans, patient.cranium, resources.priors())
         masks = patient.anatomy.brain, ever_lesion(patient.visits.values())
         return self.volumes(measure_change(channels, *masks, patient.parcellation.partial_volumes))
 

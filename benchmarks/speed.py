@@ -1,5 +1,6 @@
-"""Time and memory of whole commands, beside scikit-learn and SAMSEG. Run it on an idle machine."""
+"""Time and memory of whole commands, beside peers and a release. Run it on an idle machine."""
 
+import os
 import shutil
 import time
 from dataclasses import replace
@@ -7,8 +8,9 @@ from pathlib import Path
 
 import nibabel as nib
 import numpy as np
+import pandas as pd
 from joblib import Parallel, delayed
-from scipy import stats
+from scipy import ndimage, stats
 from sklearn import metrics as sklearn_metrics
 from sklearn.ensemble import ExtraTreesClassifier
 from sklearn.metrics import roc_auc_score
@@ -19,9 +21,12 @@ from benchmarks.common import COMMAND, design_for, pooled_cohort, report, run_pa
 from bids_msresponse import api
 from bids_msresponse.cohort.reading import read_cohort
 from bids_msresponse.imaging.sampling import resample
+from bids_msresponse.imaging.template import GRID
+from bids_msresponse.io import resources
 from bids_msresponse.io.images import read_volume, write_volume
 from bids_msresponse.parallel import silent
 from bids_msresponse.settings import Analysis
+from bids_msresponse.simulate.acquisition import random_pose
 from bids_msresponse.simulate.cohort import Scenario
 from bids_msresponse.stats.classifiers.evaluation import classification_metrics
 from bids_msresponse.stats.paper.protocol import Protocol
@@ -40,12 +45,24 @@ def fresh(args, name):
     return args.work / name
 
 
+def side_by_side(args, label, source, level, *flags, again=False):
+    """Time a command, and the release's if there is one. Unless `again`, in an empty folder."""
+    figures = {}
+    for name, command in (("", COMMAND), ("release_", [args.release])):
+        if command[0]:
+            out = args.work / f"{name}{level}" if again else fresh(args, f"{name}{level}")
+            seconds, mb = timed([*command, source, out, level, "--n-cpus", CORES, *flags])
+            figures |= {f"{name}seconds": seconds, f"{name}mb": mb}
+    if args.release:
+        figures["ratio"] = figures["release_seconds"] / figures["seconds"]
+    report(label, **figures)
+    return figures["seconds"]
+
+
 def group_run(args, label, sites, *flags):
-    out = fresh(args, "group")
-    table = args.work / "synthetic.tsv"
+    table = fresh(args, "synthetic").with_suffix(".tsv")
     pooled_cohort(sites, 7).round(5).to_csv(table, sep="\t", index=False)
-    seconds, mb = timed([*COMMAND, table, out, "group", "--n-cpus", CORES, *flags])
-    report(label, seconds=seconds, mb=mb)
+    side_by_side(args, label, table, "group", *flags)
 
 
 def group(args):
@@ -157,8 +174,10 @@ def participant_run(args, dataset, *flags, cores=CORES):
 def visit(args):
     """one thick-slice visit, beside SAMSEG where --samseg is given"""
     root, stem = args.data / "ms-thick-slice", "sub-09/anat/sub-09"
-    seconds, mb = participant_run(args, root, "--participant-label", "09")
-    report("bids-msresponse", seconds=seconds, mb=mb)
+    command = root, "participant", "--participant-label", "09"
+    seconds = side_by_side(args, "one visit", *command)
+    side_by_side(args, "again, with nothing to do", *command, again=True)
+    side_by_side(args, "--dry-run", *command, "--dry-run", again=True)
     if args.samseg:
         scans, out = (
             [root / f"{stem}_{suffix}.nii.gz" for suffix in ("T1w", "FLAIR")],
@@ -194,19 +213,20 @@ def fine_voxels(args):
     report("0.5 mm", seconds=seconds, mb=mb)
 
 
-def linked(args, name, patients, visits):
+def linked(args, name, patients, visits, suffixes=("T1w", "FLAIR")):
     """A dataset of links to the two visits of one patient."""
     root, source = fresh(args, name), (args.data / "ms-longitudinal/sub-12").resolve()
     for patient, session in np.ndindex(patients, visits):
         folder = root / f"sub-{patient}/ses-{session}/anat"
         folder.mkdir(parents=True)
-        for scan in source.glob(f"ses-{session % 2 + 1}/anat/*.nii.gz"):
-            (folder / f"sub-{patient}_ses-{session}_{scan.name.split('_')[-1]}").symlink_to(scan)
+        for suffix in suffixes:
+            (scan,) = source.glob(f"ses-{session % 2 + 1}/anat/*_{suffix}.nii.gz")
+            (folder / f"sub-{patient}_ses-{session}_{suffix}.nii.gz").symlink_to(scan)
     return root
 
 
 def visits(args):
-    """one patient with 2 and with 20 visits"""
+    """one patient with 2 and with 20 visits of T1w and FLAIR"""
     for count in (2, 20):
         seconds, mb = participant_run(args, linked(args, "visits", 1, count))
         disk = sum(path.stat().st_size for path in (args.work / "participant").rglob("*"))
@@ -216,6 +236,58 @@ def visits(args):
             mb=mb,
             disk_mb_per_visit=disk / count / 2**20,
         )
+
+
+def patients(args):
+    """four patients with five visits of T1w and FLAIR"""
+    side_by_side(args, "20 visits", linked(args, "patients", 4, 5), "participant")
+
+
+def added_visit(args):
+    """an eleventh visit, against all eleven afresh"""
+    root, out = linked(args, "added", 1, 11), args.work / "participant"
+    table = out / "sub-0/sub-0_fingerprints.tsv"
+    afresh, expected = participant_run(args, root)[0], table.read_bytes()
+    # What a run on ten visits would have left: their work files.
+    max(out.glob(".*/work/sub-0/*.npz"), key=lambda path: path.stat().st_mtime).unlink()
+    shutil.rmtree(out / "sub-0")
+    added, _ = timed([*COMMAND, root, out, "participant", "--n-cpus", CORES])
+    report("11 visits", afresh=afresh, added=added, same_table=table.read_bytes() == expected)
+
+
+def kernels(args):
+    """a real patient's volumes under two of OpenBLAS's kernels, in per cent"""
+    tables = []
+    for kernel in ("Haswell", "Sandybridge"):
+        command = [*COMMAND, args.data / "ms-longitudinal", fresh(args, "kernel"), "participant"]
+        timed(
+            [*command, "--participant-label", "12"], env=os.environ | {"OPENBLAS_CORETYPE": kernel}
+        )
+        tables.append(pd.read_csv(args.work / "kernel/sub-12/sub-12_fingerprints.tsv", sep="\t"))
+    apart = (
+        100
+        * np.log(
+            tables[0].filter(regex="^(vol_|brain_ml)") / tables[1].filter(regex="^(vol_|brain_ml)")
+        )
+        .abs()
+        .max()
+    )
+    report("sub-12", brain=apart["brain_ml"], median_region=apart.median(), most=apart.max())
+
+
+def resampling(args):
+    """the 1 mm template onto a turned grid, against SciPy"""
+    image = resources.template_t1w()
+    image = image.moved(random_pose(image.grid, 10, 5, np.random.default_rng(0)))
+    to_voxel = np.linalg.inv(image.affine) @ GRID.affine
+    resample(image, GRID)  # Loads the compiled loop.
+    report(
+        "trilinear",
+        seconds=seconds_of(lambda: resample(image, GRID)),
+        scipy_seconds=seconds_of(
+            lambda: ndimage.affine_transform(image.data, to_voxel, output_shape=GRID.shape, order=1)
+        ),
+    )
 
 
 def cores(args):
@@ -238,8 +310,10 @@ def start(args):
 def arguments(parser):
     folders(parser)
     parser.add_argument("--samseg", type=Path, help="run_samseg, in an environment of its own")
+    parser.add_argument("--release", type=Path, help="another version's bids-msresponse")
 
 
 if __name__ == "__main__":
-    parts = [group, pooled, python_api, search, metrics, visit, fine_voxels, visits, cores, start]
+    parts = [group, pooled, python_api, search, metrics, visit, fine_voxels, visits]
+    parts += [patients, added_visit, kernels, resampling, cores, start]
     run_parts(__doc__, parts, arguments)

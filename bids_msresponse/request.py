@@ -66,7 +66,7 @@ class ParticipantRequest(Request):
     processing: Processing = field(default_factory=Processing)
     work_dir: Path | None = flag(
         Path,
-        "keep work files here; by default they go once a patient is done",
+        "keep each visit's small work file here, and not in the output folder",
         metavar="DIR",
         short="-w",
     )

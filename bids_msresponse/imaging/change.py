@@ -12,7 +12,6 @@ from scipy import linalg, ndimage, sparse
 
 from bids_msresponse.imaging.channels import Channel, is_mixed
 from bids_msresponse.imaging.comparison import Comparison, PackedImage, SamplePoints
-from bids_msresponse.imaging.contrasts import CONTRASTS
 from bids_msresponse.imaging.cranium import distance_from_brain
 from bids_msresponse.imaging.displacement_basis import DisplacementBasis
 from bids_msresponse.imaging.harmonisation import interior, match_resolution
@@ -30,7 +29,6 @@ LESION_MARGIN_SD_MM, MARGIN_SHARE = 1.5, 0.05
 # Scans are compared up to a cell beyond the brain, which holds the whole of its blurred edge. Those
 # of unlike contrast stop two cells short of that, clear of bone and dura.
 BEYOND_BRAIN_CELLS, MIXED_MARGIN_CELLS = 1, 2
-INVERSION_SLOPE, DARKEST_INVERTED = 0.5, 0.05  # Takes a T2w's fluid to about a T1w's.
 # The weight of the penalty, over the images' mean squared gradient. So scaled, it takes the same
 # share of a change whatever the contrast and the slices. See "Change" in the manual's benchmarks.
 STIFFNESS = 150.0
@@ -71,11 +69,6 @@ NO_CHANGE = Change(
 )
 
 
-def _inverted(image: Volume) -> Volume:
-    """With bright fluid dark. The map is linear, so that it moves no edge."""
-    return image.with_data(np.maximum(1 + INVERSION_SLOPE * (1 - image.data), DARKEST_INVERTED))
-
-
 class _Term:
     """One channel's part of the sum of squares.
 
@@ -98,8 +91,6 @@ class _Term:
         if is_mixed(channel):
             inner = ndimage.binary_erosion(points.inside, iterations=MIXED_MARGIN_CELLS)
             usable = usable & inner[points.inside]
-            bright = (CONTRASTS[scan.contrast].bright_fluid for scan in channel)
-            images = (_inverted(i) if b else i for i, b in zip(images, bright, strict=True))
         seen = [interior(s.image, COARSE_GRID, s.stripped)[points.inside] for s in channel]
         self.monomials = monomials
         self.motions = np.zeros((len(channel), len(rigid_motions())), np.float32)
@@ -250,7 +241,7 @@ def measure_change(
     Parameters
     ----------
     channels
-        From `form_channels`, for two or more visits.
+        From `comparable_channels`, for two or more visits.
     brain
         A mask of what is compared.
     lesions

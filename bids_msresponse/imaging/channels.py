@@ -8,7 +8,9 @@ from scipy.sparse.csgraph import connected_components
 from bids_msresponse.imaging.contrasts import CONTRASTS
 from bids_msresponse.imaging.cranium import Cranium
 from bids_msresponse.imaging.ruler import NO_DISTORTION, Distortion, measure_distortion
+from bids_msresponse.imaging.translation import fluid_edges
 from bids_msresponse.imaging.volume import Volume
+from bids_msresponse.parallel import in_threads
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,10 +60,24 @@ def form_channels(scans: list[PlacedScan]) -> list[Channel]:
     return channels
 
 
-def with_distortions(channel: Channel, cranium: Cranium | None) -> Channel:
+def _with_distortions(channel: Channel, cranium: Cranium | None) -> Channel:
     """The channel with the distortion of each scan that shows the skull."""
     whole = [scan for scan in channel if not scan.stripped]
     if cranium is None:
         return channel
     found = dict(zip(whole, measure_distortion([s.image for s in whole], cranium), strict=True))
     return [replace(scan, distortion=found.get(scan, NO_DISTORTION)) for scan in channel]
+
+
+def comparable_channels(
+    scans: list[PlacedScan], cranium: Cranium | None, priors: Volume, threads: int = 1
+) -> list[Channel]:
+    """`form_channels`, with each scan's distortion. A mixed channel has only `fluid_edges`."""
+
+    def prepared(channel: Channel) -> Channel:
+        channel = _with_distortions(channel, cranium)
+        if not is_mixed(channel):
+            return channel
+        return [replace(s, image=fluid_edges(s.image, s.contrast, priors)) for s in channel]
+
+    return in_threads(prepared, form_channels(scans), threads)

@@ -27,8 +27,8 @@ from bids_msresponse.imaging.volume import Grid, Volume
 # Chosen on the atlas's own brains. Each level is a multiple of the voxel size, with its iterations.
 LEVELS = ((4, 30), (2, 30), (1, 12))
 UPDATE_BLUR_VOXELS, WARP_BLUR_VOXELS = 1.5, 0.7
-STEP = 2.5  # Smoothing shortens an update, which before it is under half a voxel.
-FLAT_SQUARED_GRADIENT = 1e-3  # Per voxel. Where images are flatter, they pull less.
+STEP = 4.0  # Smoothing shortens an update, which before it is under half a voxel.
+FLAT_SQUARED_GRADIENT = 0.06  # Per voxel. Where images are flatter, they pull less.
 INVERSION_STEPS, INVERSION_DAMPING = (
     10,
     0.7,

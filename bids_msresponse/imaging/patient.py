@@ -16,7 +16,7 @@ from bids_msresponse.imaging.anatomy import (
 )
 from bids_msresponse.imaging.artefacts import slice_gap
 from bids_msresponse.imaging.change import NO_CHANGE, Change, measure_change
-from bids_msresponse.imaging.channels import PlacedScan, form_channels, with_distortions
+from bids_msresponse.imaging.channels import PlacedScan, comparable_channels
 from bids_msresponse.imaging.contrasts import CONTRASTS, FLAIR, PDW, T1W, T2W
 from bids_msresponse.imaging.cranium import Cranium, distance_from_brain, find_cranium, shows_skull
 from bids_msresponse.imaging.intensity import THICK_MM
@@ -36,7 +36,7 @@ from bids_msresponse.imaging.tissue import brain_mask
 from bids_msresponse.imaging.translation import tissue_levels, with_dark_fluid
 from bids_msresponse.imaging.visit import Visit
 from bids_msresponse.imaging.volume import Volume
-from bids_msresponse.parallel import in_threads, together
+from bids_msresponse.parallel import together
 
 MIN_LESION_SHARE = 0.3  # Under a half, so that a lesion's rim is also kept out of the change.
 SLICE_REFERENCES = 2  # A slice is missing only if that many other visits, or all, have it.
@@ -219,16 +219,16 @@ def _with_change(
     cranium: Cranium | None,
     brain: Volume,
     parcellation: Parcellation,
-    threads: int,
+    pretrained: Pretrained,
 ) -> dict[str, FittedVisit]:
     """The visits, each with its `change` and with the scans that it was measured from."""
     changes, used = [NO_CHANGE], scans[:1]
     if len(visits) > 1:
-        channels = in_threads(
-            lambda own: with_distortions(own, cranium), form_channels(scans), threads
-        )
+        channels = comparable_channels(scans, cranium, pretrained.priors, pretrained.threads)
         lesions = ever_lesion(visits.values())
-        changes = measure_change(channels, brain, lesions, parcellation.partial_volumes, threads)
+        changes = measure_change(
+            channels, brain, lesions, parcellation.partial_volumes, pretrained.threads
+        )
         used = [scan for scan in scans if scan.contrast in changes[scan.visit].distortions]
     return {
         name: replace(
@@ -303,7 +303,7 @@ def fit_patient(
     ]
     if not (cranium := _cranium(scans, from_brain, pretrained.priors)):
         scans = [replace(scan, stripped=True) for scan in scans]
-    visits = _with_change(placed, scans, cranium, anatomy.brain, parcellation, pretrained.threads)
+    visits = _with_change(placed, scans, cranium, anatomy.brain, parcellation, pretrained)
     visits = _with_reconciled_lesions(visits, anatomy.brain, parcellation, user_masks)
     patient = Patient(anatomy, parcellation, visits, cranium)
     for name, fitted in visits.items():

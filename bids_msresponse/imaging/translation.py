@@ -1,7 +1,4 @@
-"""A scan's levels of tissue, and a T2w or PDw in the contrast that the tissue network knows.
-
-The translation serves segmentation only. Change is measured on the scans as they are.
-"""
+"""A scan's levels of tissue, and its intensities in another contrast's terms."""
 
 from typing import NamedTuple
 
@@ -20,6 +17,11 @@ CORTEX_PERCENTILE = 40  # Under the median, since the prior's cortex holds the s
 T1W_LEVELS = (0.1, 1.25, 1.15, 0.85, 0.3)
 DARKEST_WHITE = 0.7  # Of white matter's median. Anything darker is on the way to bone or air.
 MIN_STEP = 1.08  # Keeps the levels in order where a PDw's fluid is no brighter than its cortex.
+# In shares of the way from fluid to the tissue that is most like it. The upper one is under 1, so
+# that noise and lesions leave no pattern in the tissue.
+EDGE_RANGE = (-0.3, 0.8)
+MIN_EDGE = 0.15  # In units of typical brain. A PDw may have next to none.
+DARK_FLUID = 0.3
 
 
 class Levels(NamedTuple):
@@ -58,3 +60,18 @@ def with_dark_fluid(scan: Volume, contrast: str, priors: Volume) -> Volume:
     fluid = np.fmax(levels.fluid, MIN_STEP * cortex)
     knots = (0, DARKEST_WHITE * levels.white, levels.white, cortex, fluid)
     return scan.with_data(np.interp(scan.data, knots, T1W_LEVELS).astype(np.float32))
+
+
+def fluid_edges(scan: Volume, contrast: str, priors: Volume) -> Volume:
+    """A standardised scan with dark fluid, and all tissue alike. What was 0, as if stripped, stays.
+
+    The fluid's edge is all that contrasts share. Grey matter is darker than white on a T1w and
+    brighter on a FLAIR, so comparing their border would pull a registration the wrong way.
+    """
+    levels, sign = (
+        tissue_levels(scan, contrast, priors),
+        -1 if CONTRASTS[contrast].bright_fluid else 1,
+    )
+    edge = np.fmax(min(sign * (tissue - levels.fluid) for tissue in levels[1:]), MIN_EDGE)
+    share = np.clip(np.nan_to_num(sign * (scan.data - levels.fluid) / float(edge)), *EDGE_RANGE)
+    return scan.with_data((DARK_FLUID + (1 - DARK_FLUID) * share) * (scan.data > 0))

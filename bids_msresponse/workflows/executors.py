@@ -15,8 +15,8 @@ import psutil
 from bids_msresponse.workflows.job import Job, JobResult
 
 # Rough figures with a margin; benchmarks/speed.py measures them.
-PATIENT_MB, SCAN_MB = 2800, 80
-VISIT_SECONDS = 50
+PATIENT_MB, SCAN_MB = 1800, 60
+VISIT_SECONDS = 15
 
 
 def memory_mb(job: Job) -> int:

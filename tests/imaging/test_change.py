@@ -5,7 +5,7 @@ import pytest
 from scipy import ndimage, sparse
 
 from bids_msresponse.imaging.change import NO_CHANGE, measure_change
-from bids_msresponse.imaging.channels import PlacedScan, form_channels
+from bids_msresponse.imaging.channels import PlacedScan, comparable_channels
 from bids_msresponse.imaging.cranium import distance_from_brain
 from bids_msresponse.imaging.displacement_basis import DisplacementBasis
 from bids_msresponse.imaging.parcellation import Parcellation, parcellate
@@ -54,7 +54,12 @@ def volumes(head, scans, stripped=False):
         for rng in [np.random.default_rng(int(s.data.sum()))]
     ]
     none, sizes = head.brain.with_data(np.zeros(GRID.shape, bool)), head.regions.sizes
-    changes = measure_change(form_channels(placed), head.brain, none, head.regions.partial_volumes)
+    changes = measure_change(
+        comparable_channels(placed, None, resources.priors()),
+        head.brain,
+        none,
+        head.regions.partial_volumes,
+    )
     grown = np.array([sizes * change.volume_ratios.reshape(sizes.shape) for change in changes])
     return np.column_stack([grown.sum(axis=1), grown[:, 0].sum(axis=1)]) + 1e-9
 
@@ -127,3 +132,11 @@ def test_a_change_is_followed_through_any_mix_of_contrasts(head):
     # Visits that share no contrast differ by an offset too, which their acquisitions take up.
     same, larger = (recovered({"flair": like(scan, 0.2, 1.1, 1)}) for scan in (head.scan, later))
     assert larger - same == pytest.approx([1], abs=0.25)
+
+
+@pytest.mark.slow
+def test_regions_keep_their_size_where_grey_and_white_matter_swap_brightness(head):
+    flair = np.interp(head.scan.data, (0, *T1W_LEVELS), (0, 0.2, 1.2, 0.95)).astype(np.float32)
+    first, second = volumes(head, [{"t1w": head.scan}, {"flair": head.scan.with_data(flair)}])
+    measured = [region.index for region in resources.atlas().regions if region.key]
+    assert np.median(np.abs(np.log(second / first)[measured])) < 0.03
