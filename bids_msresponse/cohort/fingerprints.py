@@ -15,6 +15,7 @@ import numpy as np
 import pandas as pd
 
 from bids_msresponse.cohort import schema
+from bids_msresponse.cohort.new_lesions import SINCE_PREVIOUS_VISIT
 from bids_msresponse.errors import InputError
 from bids_msresponse.io.files import write_text
 from bids_msresponse.io.folders import fingerprints_name, removed_name, timing_name
@@ -91,11 +92,22 @@ def read_fingerprints(out: Path, participants: list[str]) -> pd.DataFrame:
 
 
 def with_timing(table: pd.DataFrame, timing: pd.DataFrame) -> pd.DataFrame:
-    """`table` with the columns of `timing` in place of its own, in the rows that `timing` has."""
+    """`table` with the columns of `timing` in place of its own, in the rows that `timing` has.
+
+    A patient's rows are in the order in which their new lesions were found. If the timing now gives
+    another, those are unknown until the participant level is run again.
+    """
     columns = timing.columns.difference(LABELS, sort=False)
     kept = table.reindex(columns=columns).drop(index=timing.index)
     newer = pd.concat([timing[columns], kept]) if len(kept) else timing[columns]
-    return table.drop(columns=columns, errors="ignore").join(newer)
+    table = table.drop(columns=columns, errors="ignore").join(newer)
+    times = table.filter(["years_from_treatment", "days_from_first_visit"]).astype(float)
+    patient = table["participant_id"]
+    backwards = (
+        (times < times.groupby(patient).cummax()).any(axis=1).groupby(patient).transform("any")
+    )
+    table.loc[backwards, table.columns.intersection(list(SINCE_PREVIOUS_VISIT))] = np.nan
+    return table
 
 
 def apply_noted_timing(out: Path, table: pd.DataFrame) -> tuple[pd.DataFrame, pd.Series]:

@@ -52,7 +52,13 @@ def _examine(files, *_):
 def _measure(job, staged, measures):
     rows = [
         {"participant_id": v.participant, "session_id": v.session, "qc_status": "pass"}
-        | {"qc_reason": None, "icv_ml": 1400, "lesion_ml": 1, "lesion_count": 2}
+        | {
+            "qc_reason": None,
+            "icv_ml": 1400,
+            "lesion_ml": 1,
+            "lesion_count": 2,
+            "new_lesion_count": 1,
+        }
         | job.provenance
         | own
         for v, own in zip(job.visits, measures, strict=True)

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.helpers import contents, read
-from tests.workflows.clinic import add_patient, edit, measure
+from tests.workflows.clinic import add_patient, analysed, edit, measure
 
 SESSIONS = "sub-02/sub-02_sessions.tsv"
 
@@ -43,3 +43,11 @@ def test_other_patients_go_on_beside_a_broken_sessions_file(clinic):
     assert (result.returncode, result.stderr.count("failed:")) == (1, 1)
     assert times(out, "sub-01") == [-2, 0, 1]
     assert times(out, "sub-02") == times(out, "sub-04") == [-1, 0, 1]
+
+
+def test_dates_that_reorder_the_visits_leave_new_lesions_unknown(clinic, tmp_path):
+    scans, out = clinic
+    edit(scans / "sub-01/sub-01_sessions.tsv", "2016-06-15", "2013-06-15")
+    for table in (analysed(scans, out), analysed(out, tmp_path / "from the folder")):
+        known = table.groupby(table.participant_id.str[-2:]).new_lesion_count.count()
+        assert known.to_dict() == {"01": 0, "02": 3, "03": 3}

@@ -11,8 +11,7 @@ from bids_msresponse.reports.page import BLUE, GREEN, PALETTE, VERMILION, styled
 
 # The typical difference between rescans, as a share of the volume: see "Change" in the manual's
 # benchmarks.
-BRAIN_ERROR, LESION_ERROR = 0.003, 0.05
-LEAST_LESION_ERROR_ML = 0.1
+BRAIN_ERROR, LESION_ERROR = 0.003, 0.02
 MARGIN_YEARS = 0.5  # Shown before the first visit and after the last.
 ROW_INCHES, PLOT_INCHES = 0.24, 1.45
 LONGEST_LABEL = 32
@@ -113,7 +112,7 @@ def timeline(table: pd.DataFrame) -> bytes | None:
         figure.set_size_inches(11, sum(heights) + 0.7)
         visits, x = table[passed], times[passed]
         _volumes(of_brain, x, brain, BRAIN_ERROR * brain, volume_acquisition_names(visits))
-        error = (LESION_ERROR * lesions).clip(lower=LEAST_LESION_ERROR_ML)
+        error = LESION_ERROR * lesions
         _volumes(of_lesions, x, lesions, error, acquisition_names(visits))
         for time, top, count in zip(x, lesions + error, new, strict=True):
             if count > 0:
