@@ -1,15 +1,17 @@
 """What each end point measures: one measure, or the best weighted sum of many regions.
 
-Regions with mean rates μ and noise covariance Σ are weighted by Σ⁻¹μ. That is O'Brien's (1984)
-generalised least-squares composite, and it is the most powerful sum against a treatment that slows
-every region by the same share. It is mixed with a plain sum, as far as that is the more precise.
-All of this comes from all patients, without regard to treatment, so no region is picked for its
-effect.
+Regions have mean rates μ and noise covariance Σ. Against a treatment that slows them all by one
+share, the most powerful sum has the weights Σ⁻¹μ: O'Brien's (1984) generalised least-squares
+composite. Some of those count a region's damage as benefit, so that a treatment which spared only
+that region would read as harm. Here the sum is the most powerful one without such weights. It is
+mixed with a plain sum, as far as that is the more precise. All of this comes from all patients,
+without regard to treatment, so no region is picked for its effect.
 """
 
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import optimize
 
 from bids_msresponse.cohort.measures import Kind, Measures, is_logarithmic
 from bids_msresponse.settings import END_POINTS
@@ -82,18 +84,33 @@ def unit_of(measure: str) -> tuple[str, float]:
     return ("ml a year" if measure.endswith("_ml") else "lesions a year"), 1.0
 
 
+def _most_powerful(
+    rates: np.ndarray, influence: np.ndarray, whitener: np.ndarray, signs: np.ndarray
+) -> tuple[np.ndarray, float]:
+    """Return the w that minimises ``wᵀ Σ w - 2 wᵀ μ`` with each weight 0 or of its sign.
+
+    Also return what fitting w adds to ``wᵀ μ``. By Stein's lemma that is the trace of ``Σ⁻¹ var μ``
+    over the regions that have a weight.
+    """
+    root = np.linalg.pinv(whitener)  # Σ is its square.
+    sizes = optimize.nnls(root * signs, rates @ whitener, maxiter=50 * len(signs))[0]
+    used = sizes > 0
+    inverse = np.linalg.pinv(root[:, used])
+    return signs * sizes, float(np.square(influence[:, used] @ inverse).sum())
+
+
 def _blended(
     rates: np.ndarray, influence: np.ndarray, noise: Noise, columns: np.ndarray, signs: np.ndarray
 ) -> tuple[np.ndarray, float]:
     """Return the weights, and what fitting them to these `rates` adds to the sum's own rate.
 
-    They are the most precise mixture of two sums: Σ⁻¹μ, and the plain one of each region over its
-    noise. In a small cohort the first follows chance differences between the regions' rates.
+    They are the most precise mixture of two sums: `_most_powerful`, and the plain one of each
+    region over its noise. In a small cohort the first follows chance differences between regions.
     """
-    whitener = noise.whitener(columns)
+    fitted, gain = _most_powerful(rates, influence, noise.whitener(columns), signs)
     plain = divide(signs * 1.0, np.linalg.norm(noise.residuals[:, columns], axis=0))
-    sums = np.column_stack([whitener @ (rates @ whitener), plain])
-    optimism = np.array([np.square(influence @ whitener).sum(), 0])
+    sums = np.column_stack([fitted, plain])
+    optimism = np.array([gain, 0])
     errors = influence @ sums
     size = np.linalg.norm(errors, axis=0)
     z = divide(rates @ sums - optimism, size)

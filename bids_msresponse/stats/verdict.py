@@ -72,6 +72,10 @@ def in_words(design: Design, finding: Finding, checks: Checks) -> Sentences:
     if detected:
         which = f" on {' and on '.join(finding.arms)}" if len(design.comparisons) > 1 else ""
         found = f"{wording.found} ({p_value}): {COURSES[finding.direction]}{which}."
+        if not chosen and {e.end_point for e in finding.effects if e.p_familywise <= alpha} == {
+            PATTERN
+        }:
+            found += " It shows only in the pattern over regions, and in no single end point."
         remarks += [_survival(checks.without_months_around_start, alpha), _shams(checks, alpha)]
     sizes = tuple(_sizes(finding, list(design.comparisons)))
     return Sentences(found, sizes, tuple(filter(None, remarks)), wording.limit * detected)

@@ -4,6 +4,7 @@ import pytest
 
 from benchmarks.common import finding_of
 from bids_msresponse import api
+from bids_msresponse.simulate.cohort import Scenario, simulate_cohort
 from bids_msresponse.stats.end_points import fieller_limits
 from bids_msresponse.stats.multiplicity import min_p
 from tests.helpers import DATA, cohort, design_of, needs_data
@@ -119,3 +120,10 @@ def test_fiellers_limits_are_where_the_test_turns():
         terms = difference + limit * comparator
         assert abs(terms.sum()) / np.linalg.norm(terms) == pytest.approx(1.96)
     assert fieller_limits(difference, comparator - comparator.mean(), 1.96) == (None, None)
+
+
+def test_sparing_some_regions_does_not_read_as_faster_atrophy():
+    """With free weights, the spared regions' lower rates would give them the wrong sign."""
+    table = simulate_cohort(Scenario(effect=0.6), 0)
+    assert effects_of(table)["atrophy"].ci[1] > 0
+    assert "only in the pattern" in api.analyse(table, **QUICK).summary["reason"]
