@@ -212,7 +212,9 @@ def find_effects(
     )
     if end_points is None:
         trends = study.trends
-        end_points = composites(study.measures, informative, trends.mean_rate(), trends.noise())
+        end_points = composites(
+            study.measures, informative, trends.mean_rate(), trends.noise(), design.own_control
+        )
     weights = {
         name: own.weights_in(study.measures) * informative for name, own in end_points.items()
     }

@@ -127,3 +127,12 @@ def test_sparing_some_regions_does_not_read_as_faster_atrophy():
     table = simulate_cohort(Scenario(effect=0.6), 0)
     assert effects_of(table)["atrophy"].ci[1] > 0
     assert "only in the pattern" in api.analyse(table, **QUICK).summary["reason"]
+
+
+def test_lesions_that_form_at_a_steady_rate_are_no_slowing_before_and_after():
+    table = cohort(visits=YEARLY)
+    formed = np.random.default_rng(0).gamma(20, 0.04, len(table))
+    table["lesion_ml"] = 1 + pd.Series(formed).groupby(table["participant_id"]).cumsum()
+    table["new_lesion_ml"] = np.where(table["years_from_treatment"] > YEARLY[0], formed, np.nan)
+    effect = effects_of(table)["lesion_volume"]
+    assert effect.ci[0] < 0 < effect.ci[1] < 0.25

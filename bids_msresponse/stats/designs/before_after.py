@@ -183,7 +183,7 @@ class BeforeAfter(Design):
     """The design described above."""
 
     name, detected = "before-after", Verdict.CHANGED
-    future_trial = "before-after"
+    future_trial, own_control = "before-after", True
     no_visits = (
         "No visit has a time from treatment. Add treatment_start to participants.tsv and acq_time "
         "to the sessions files, or years_from_treatment; or give treatment histories, and name a "
