@@ -239,8 +239,8 @@ def visits(args):
 
 
 def patients(args):
-    """four patients with five visits of T1w and FLAIR"""
-    side_by_side(args, "20 visits", linked(args, "patients", 4, 5), "participant")
+    """two patients with five visits of T1w and FLAIR"""
+    side_by_side(args, "10 visits", linked(args, "patients", 2, 5), "participant")
 
 
 def added_visit(args):

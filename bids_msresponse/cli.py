@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import Path
 
 from bids_msresponse import limits
@@ -14,6 +15,7 @@ from bids_msresponse.errors import (
 )
 from bids_msresponse.options import parse_request
 from bids_msresponse.request import GroupRequest, ParticipantRequest
+from bids_msresponse.workflows.validation import validating
 
 
 def _run(request: ParticipantRequest | GroupRequest) -> int:
@@ -26,9 +28,11 @@ def _run(request: ParticipantRequest | GroupRequest) -> int:
         raise InputError(f"{source} does not exist. Check the path, and a container's mounts.")
     # The levels are imported only now, because libraries read their limits when they load.
     if isinstance(request, ParticipantRequest):
-        from bids_msresponse.workflows.participant import run_participant
+        # A real run validates only the patients whom it has to measure.
+        with validating(request) if request.dry_run else nullcontext():
+            from bids_msresponse.workflows.participant import run_participant
 
-        return run_participant(request)
+            return run_participant(request)
     from bids_msresponse.workflows.group import run_group
 
     return run_group(request, out)

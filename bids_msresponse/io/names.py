@@ -1,7 +1,7 @@
 """BIDS labels and file names."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from bids_msresponse.errors import InputError
@@ -86,3 +86,11 @@ def select_labels(
             f"{where} has no {', '.join(unknown)}. Leading zeros count; it has {examples}."
         )
     return [label for label in present if not wanted or with_prefix(label, prefix) in wanted]
+
+
+def chosen_patients(dataset: Path, labels: Sequence[str]) -> list[str]:
+    """The names of the dataset's patients who have those labels; with none, of all."""
+    present = list_participants(dataset) if dataset.is_dir() else []
+    if not present:
+        raise InputError(f"{dataset} has no sub-* folders. Give the root of a BIDS dataset.")
+    return select_labels(labels, present, "sub", dataset)

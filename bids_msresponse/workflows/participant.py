@@ -1,22 +1,18 @@
 """The participant level: plan, run what is out of date, and report what failed."""
 
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-
 import pandas as pd
 
 from bids_msresponse.cohort.fingerprints import note_removed
 from bids_msresponse.errors import EXIT_INCOMPLETE, EXIT_INPUT, EXIT_SYSTEM, InputError
-from bids_msresponse.io import validator
 from bids_msresponse.io.folders import check_destination, describe, remove_unused_atlases
 from bids_msresponse.request import ParticipantRequest
 from bids_msresponse.settings import DEFAULT_ATLAS
 from bids_msresponse.workflows.console import naming_ignored_columns, say, showing_progress, warn
 from bids_msresponse.workflows.executors import VISIT_SECONDS, run_locally, workers
 from bids_msresponse.workflows.job import Job, JobResult
-from bids_msresponse.workflows.plan import Plan, make_plan, wanted_patients
+from bids_msresponse.workflows.plan import Plan, make_plan
 from bids_msresponse.workflows.summary import refresh_summary
+from bids_msresponse.workflows.validation import validating
 
 
 def _show(plan: Plan, request: ParticipantRequest) -> None:
@@ -74,21 +70,6 @@ def _run(jobs: list[Job], request: ParticipantRequest) -> list[JobResult]:
     return results
 
 
-@contextmanager
-def _validating(request: ParticipantRequest, patients: Callable[[], list[str]]) -> Iterator[None]:
-    """Show what the BIDS validator says of these patients. It works while the block does."""
-
-    def validate() -> None:
-        if not request.skip_bids_validator:
-            for remark in validator.remarks(request.source, patients()):
-                warn(remark)
-
-    with ThreadPoolExecutor(1) as pool:
-        validated = pool.submit(validate)
-        yield
-        validated.result()
-
-
 def _reported_plan(request: ParticipantRequest) -> Plan:
     """Make the plan, and say what stands in its way."""
     with naming_ignored_columns():
@@ -112,11 +93,10 @@ def run_participant(request: ParticipantRequest) -> int:
     check_destination(out, request.source)
     if request.work_dir:
         check_destination(request.work_dir, request.source, work=True)
-    if request.dry_run:
-        with _validating(request, lambda: wanted_patients(request)):
-            return EXIT_INPUT if _reported_plan(request).problems else 0
-
     plan = _reported_plan(request)
+    if request.dry_run:
+        return EXIT_INPUT if plan.problems else 0
+
     if plan.jobs:
         made_with = plan.jobs[0].provenance | {"output_space": request.processing.output_space}
         describe(out, request.source, made_with)
@@ -128,7 +108,7 @@ def run_participant(request: ParticipantRequest) -> int:
     results = [JobResult(job.store.record().failures) for job in current]
     say(f"{len(plan.jobs) - len(current)} patients to process, {len(current)} up to date.")
     if todo := [job for job in plan.jobs if job not in current]:
-        with _validating(request, lambda: [job.participant for job in todo]):
+        with validating(request, [job.participant for job in todo]):
             results += _run(todo, request)
         remove_unused_atlases(out, todo[0].atlas.name if todo[0].atlas else DEFAULT_ATLAS)
     failures = [*plan.failures.items(), *(f for result in results for f in result.failures.items())]

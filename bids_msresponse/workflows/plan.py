@@ -17,7 +17,7 @@ from bids_msresponse.io.archive import AtlasFiles, template_files
 from bids_msresponse.io.dataset import SkippedVisit, VisitFiles, find_visits, skipped_visits
 from bids_msresponse.io.folders import is_synthetic
 from bids_msresponse.io.images import read_grid, read_volume
-from bids_msresponse.io.names import NO_SCAN, list_participants, select_labels
+from bids_msresponse.io.names import NO_SCAN, chosen_patients, list_participants, select_labels
 from bids_msresponse.io.shipped import PACKAGE, TEMPLATE_FILE
 from bids_msresponse.io.store import Store, digest_of, file_digest, files_under
 from bids_msresponse.request import ParticipantRequest
@@ -90,19 +90,10 @@ def _recipe(settings: Processing, atlas: AtlasFiles | None, provenance: dict[str
     return digest_of(code_digest(), provenance, settings.output_space, templates)
 
 
-def wanted_patients(request: ParticipantRequest) -> list[str]:
-    """The labels, with their prefix, of the patients whom the request is for."""
-    present = list_participants(request.source) if request.source.is_dir() else []
-    if not present:
-        raise InputError(f"{request.source} has no sub-* folders. Give the root of a BIDS dataset.")
-    return select_labels(request.participant_label, present, "sub", request.source)
-
-
 def _wanted_visits(request: ParticipantRequest) -> dict[str, list[VisitFiles]]:
     """The visits to measure, by patient."""
-    found = find_visits(
-        request.source, wanted_patients(request), request.bids_filter_file, request.lesion_masks
-    )
+    patients = chosen_patients(request.source, request.participant_label)
+    found = find_visits(request.source, patients, request.bids_filter_file, request.lesion_masks)
     if not request.session_label:
         return found
     sessions = {v.session: None for visits in found.values() for v in visits if v.session}
