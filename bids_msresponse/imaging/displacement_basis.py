@@ -9,6 +9,7 @@ import numpy as np
 from scipy import fft, linalg, sparse
 
 from bids_msresponse.imaging.sampling import resample
+from bids_msresponse.imaging.separable import along_axes
 from bids_msresponse.imaging.template import COARSE_GRID, GRID, TEMPLATE_CENTRE
 from bids_msresponse.imaging.volume import Volume
 
@@ -29,14 +30,6 @@ def _smooth_modes(size: int) -> np.ndarray:
     count = round(2 * size * CELL_MM / SHORTEST_WAVELENGTH_MM) + 1
     eigenvectors = np.linalg.eigh(second_difference.T @ second_difference)[1]
     return eigenvectors[:, :count].astype(np.float32)
-
-
-def _separable_product(field: np.ndarray, factors: list[np.ndarray]) -> np.ndarray:
-    """``einsum("...ijk,ia,jb,kc->...abc", field, *factors)``, one axis at a time."""
-    x, y, z = factors
-    partial = y.T @ (field @ z)
-    rows = x.T @ partial.reshape(*partial.shape[:-2], -1)
-    return rows.reshape(*rows.shape[:-1], *partial.shape[-2:])
 
 
 def _bending_energy(modes: list[np.ndarray]) -> np.ndarray:
@@ -141,7 +134,7 @@ class DisplacementBasis:
     def _smooth_and_dilation(self, parameters: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         amplitudes, dilations = np.split(parameters.astype(np.float32), [self.smooth_count])
         amplitudes = amplitudes.reshape(3, *(mode.shape[1] for mode in self.modes))
-        smooth = _separable_product(amplitudes, [mode.T for mode in self.modes])
+        smooth = along_axes(amplitudes, self.modes, first=1)
         return smooth, self._with_divergence(dilations @ self.shares)
 
     def displacement(self, parameters: np.ndarray) -> np.ndarray:
@@ -152,12 +145,13 @@ class DisplacementBasis:
         """``Bᵀ f``, as (parameter,), for a (3, x, y, z) field f."""
         spectrum = fft.rfftn(field, axes=(1, 2, 3)) * self.inverse_divergence.conj()
         potential = fft.irfftn(spectrum.sum(axis=0))
-        return np.append(_separable_product(field, self.modes), self.shares @ potential.ravel())
+        smooth = along_axes(field, [mode.T for mode in self.modes], first=1)
+        return np.append(smooth, self.shares @ potential.ravel())
 
     def hessian(self, tensor: np.ndarray) -> np.ndarray:
         """``Bᵀ G B``, summed over cells, for the (3, 3, x, y, z) sum G of images' ``g gᵀ``."""
         pairs = [(m[:, :, None] * m[:, None]).reshape(len(m), -1) for m in self.modes]
-        blocks = _separable_product(tensor, pairs)
+        blocks = along_axes(tensor, [pair.T for pair in pairs], first=2)
         blocks = blocks.reshape(3, 3, *np.repeat([m.shape[1] for m in self.modes], 2))
         # Each axis came as a pair, of row and column: gather the rows' axes before the columns'.
         blocks = blocks.transpose(0, 2, 4, 6, 1, 3, 5, 7).reshape(self.smooth_count, -1)

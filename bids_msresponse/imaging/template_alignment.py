@@ -179,12 +179,12 @@ def align_to_template(scan: Volume, template: Volume) -> np.ndarray:
     centring = from_matvec(np.eye(3), centre - TEMPLATE_CENTRE)
     scan = _clipped(scan, centre).moved(np.linalg.inv(centring))
     coarse, fine = _fading(locally_normalised(scan, COARSE_MM)), locally_normalised(scan, FINE_MM)
-    target, candidates = _target(template, FINE_MM), []
+    target, faded, candidates = _target(template, FINE_MM), _fading(fine), []
     for head in (template, _with_scalp(template)):
         rough = _target(head, COARSE_MM)
         fits = [rough.problem(coarse).solve(pose) for pose in _likely_poses(coarse, rough)]
         for fit in sorted(fits, key=lambda fit: fit.cost)[:FINE_STARTS]:
-            candidates.append(target.problem(_fading(fine)).solve(fit.parameters))
+            candidates.append(target.problem(faded).solve(fit.parameters))
     best = min(candidates, key=lambda fit: fit.cost).parameters
     for _ in range(3):  # Which points the slab covers depends on the fit.
         covered = target.covered_by(fine, affine_from(best))

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -112,6 +113,7 @@ def _regions(names: dict[int, str], by_tissue: np.ndarray) -> list[Region]:
     ]
 
 
+@lru_cache(maxsize=1)  # For a worker's next patient, with the streamlines indexed on its labels.
 def load_atlas(files: AtlasFiles | None) -> Atlas:
     """The atlas on the working grid, with each label tied to the tissue that it stands for."""
     if files is None:

@@ -24,7 +24,7 @@ def watched(tmp_path_factory):
     """
     home, hooks = tmp_path_factory.mktemp("home"), tmp_path_factory.mktemp("hooks")
     (hooks / "sitecustomize.py").write_text(REPORT_CONNECTIONS)
-    cleared = ("XDG_", "ORT_", "NIPYPE_", "NO_ET", "MPL", "NUMBA_", "TEMPLATEFLOW_", "DENO_", "CI")
+    cleared = ("XDG_", "ORT_", "MPL", "NUMBA_", "TEMPLATEFLOW_", "DENO_", "CI")
     kept = {name: value for name, value in os.environ.items() if not name.startswith(cleared)}
     return kept | {"HOME": str(home), "PYTHONPATH": os.pathsep.join([str(hooks), str(ROOT)])}
 
