@@ -132,8 +132,9 @@ def _before_after(settings: Analysis) -> Methods:
         measures=_measures(settings),
         model=(
             "A segmented regression gives each patient their own level and slope, and all patients "
-            "one change of slope at the start. The test is repeated without the six months on "
-            "either side of the start, and at sham starts before it and after it."
+            "one change of slope at the start. Lesion volume is taken on the scale, between linear "
+            "and logarithmic, on which it changes least. The test is repeated without the six "
+            "months on either side of the start, and at sham starts before it and after it."
         ),
         equations=(
             "y[i](t) = level[i] + slope[i] · t + offset + step · (t > 0) + change · max(t, 0) "

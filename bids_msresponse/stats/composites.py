@@ -144,23 +144,14 @@ def _regional_composite(
 
 
 def composites(
-    measures: Measures,
-    informative: np.ndarray,
-    mean: Estimate,
-    noise: Noise,
-    own_control: bool = False,
+    measures: Measures, informative: np.ndarray, mean: Estimate, noise: Noise
 ) -> dict[str, Composite]:
     """Return each end point that the `informative` measures, a mask, can give, in their order.
 
-    A volume whose direction is not claimed is in none of them. Where patients are their
-    `own_control`, the volume of new lesions comes before the whole volume: if lesions form at a
-    steady rate, the whole grows by fewer per cent each year, which would read as a slowing.
+    A volume whose direction is not claimed is in none of them.
     """
     found, names = {}, np.array(measures.names)
-    single = SINGLE_MEASURES | (
-        {"lesion_volume": ("new_lesion_ml", "lesion_ml")} if own_control else {}
-    )
-    for end_point, candidates in single.items():
+    for end_point, candidates in SINGLE_MEASURES.items():
         if name := next((name for name in candidates if name in names[informative]), None):
             unit, to_unit = unit_of(name)
             benefit = int(measures.benefit[names == name][0])

@@ -212,9 +212,7 @@ def find_effects(
     )
     if end_points is None:
         trends = study.trends
-        end_points = composites(
-            study.measures, informative, trends.mean_rate(), trends.noise(), design.own_control
-        )
+        end_points = composites(study.measures, informative, trends.mean_rate(), trends.noise())
     weights = {
         name: own.weights_in(study.measures) * informative for name, own in end_points.items()
     }

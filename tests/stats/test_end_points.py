@@ -129,10 +129,39 @@ def test_sparing_some_regions_does_not_read_as_faster_atrophy():
     assert "only in the pattern" in api.analyse(table, **QUICK).summary["reason"]
 
 
-def test_lesions_that_form_at_a_steady_rate_are_no_slowing_before_and_after():
-    table = cohort(visits=YEARLY)
-    formed = np.random.default_rng(0).gamma(20, 0.04, len(table))
-    table["lesion_ml"] = 1 + pd.Series(formed).groupby(table["participant_id"]).cumsum()
-    table["new_lesion_ml"] = np.where(table["years_from_treatment"] > YEARLY[0], formed, np.nan)
-    effect = effects_of(table)["lesion_volume"]
-    assert effect.ci[0] < 0 < effect.ci[1] < 0.25
+def with_lesions(growth, effect=0.0):
+    """Each patient's lesion volume is `growth` of their untreated years, within 2%."""
+    table, rng = cohort(visits=YEARLY), np.random.default_rng(0)
+    years = table["years_from_treatment"]
+    untreated = years - effect * years.clip(lower=0) - YEARLY[0]
+    return table.assign(lesion_ml=growth(untreated) * rng.normal(1, 0.02, len(table)))
+
+
+@pytest.mark.parametrize("growth", [lambda t: 1 + 0.8 * t, lambda t: 2 * np.exp(0.2 * t)])
+def test_lesions_that_grow_by_steady_millilitres_or_a_steady_share_have_not_changed(growth):
+    steady = effects_of(with_lesions(growth))["lesion_volume"]
+    assert steady.ci[0] < 0 < steady.ci[1] < 0.1
+    assert effects_of(with_lesions(growth, effect=0.7))["lesion_volume"].ci[0] > 0.4
+
+
+def drifting(drift, effect=0.0):
+    """From the start, the scanner takes `drift` of volume a year, and the skull shows 3/4 of it."""
+    table = cohort(visits=YEARLY, noise=0.001, effect=effect, affected=1.0)
+    taken = drift * table["years_from_treatment"].clip(lower=0)
+    volumes = table.filter(regex="^(vol_|brain_ml)")
+    table[volumes.columns] = volumes.mul(1 - taken / 4, axis=0)
+    return table.assign(qc_scale_percent=np.random.default_rng(0).normal(-75 * taken, 0.1))
+
+
+def test_what_the_skull_leaves_of_a_drift_from_the_start_is_no_change():
+    table = drifting(0.006)
+    unseen = api.analyse(table.drop(columns="qc_scale_percent"), **QUICK).summary
+    assert unseen["verdict"] == "changed"
+    seen = api.analyse(table, **QUICK).summary
+    assert seen["verdict"] == "not-detected" and "scanner's scale" in seen["reason"]
+    volumes = table.drop(columns=table.filter(regex="^(disc_|lesion_(ml|count))").columns)
+    assert api.analyse(volumes, **QUICK).summary["verdict"] == "withheld"
+
+
+def test_a_slight_drift_does_not_hide_a_larger_change_of_the_brain():
+    assert effects_of(drifting(0.002, effect=0.8))["brain_volume"].ci[0] > 0.5

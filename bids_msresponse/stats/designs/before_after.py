@@ -1,18 +1,8 @@
 """Before and after one start of treatment, with each patient as their own control.
 
-For each measure, at visit j of patient i::
-
-    y_ij = level_i + slope_i * t_ij + offset[acquisition_ij]
-           + step * [t_ij > 0] + change * max(t_ij, 0) + noise
-
-This is a segmented regression (Wagner et al. 2002), and max(t, 0) is its hinge. Only the measures
-that settle have a step. `change` is tested by a score test: the model is fitted without it, and a
-patient's score is the sum over their visits of the hinge's residual times the measure's. Patients
-are independent, so the null flips one sign for each, and nothing is assumed of the noise within a
-patient.
-
-A course also changes when the disease fades, or when treatment starts at its worst. Nothing here
-can tell that from a drug's effect, so the most that this design says is `changed`.
+The test is a `segmented_regression`. A course also changes when the disease fades, or when
+treatment starts at its worst. Nothing here can tell that from a drug's effect, so the most that
+this design says is `changed`.
 """
 
 from dataclasses import dataclass, replace
@@ -27,16 +17,9 @@ from bids_msresponse.cohort.measures import is_measure, is_volume, linearised
 from bids_msresponse.cohort.schema import PATIENT_KEY
 from bids_msresponse.errors import InputError
 from bids_msresponse.settings import Analysis
-from bids_msresponse.stats.arrays import divide, less_part_along, runs_of
+from bids_msresponse.stats.arrays import less_part_along, runs_of
+from bids_msresponse.stats.classifiers.evaluation import Z95
 from bids_msresponse.stats.classifiers.predictors import JOINT
-from bids_msresponse.stats.contrast import (
-    MIN_NOISE_DEGREES_OF_FREEDOM,
-    Estimate,
-    Noise,
-    SignFlipContrast,
-    site_noise,
-)
-from bids_msresponse.stats.covariance import winsorising_limits
 from bids_msresponse.stats.designs.design import (
     CONFOUNDED,
     MIN_PATIENTS,
@@ -45,9 +28,13 @@ from bids_msresponse.stats.designs.design import (
     Evidence,
     NullDraw,
 )
+from bids_msresponse.stats.designs.segmented import (
+    hinge_and_step,
+    segmented_regression,
+    straightest_lesion_volume,
+)
 from bids_msresponse.stats.end_points import MissingEndPoint, find_effects
 from bids_msresponse.stats.lines import LineFits
-from bids_msresponse.stats.offsets import OffsetModel
 from bids_msresponse.stats.panel import Panel
 from bids_msresponse.stats.periods import Division, Periods
 from bids_msresponse.stats.records import Checks, Recheck, Verdict, Wording
@@ -64,98 +51,11 @@ RECHECK_RELABELLINGS = 1999
 STEP_LIKE_SLOPE = (
     "these visits cannot tell pseudoatrophy, a step at the start, from a change of slope"
 )
-
-
-def _winsorised_by_patient(residuals: np.ndarray, panel: Panel) -> np.ndarray:
-    """Shrink an outlying patient's residuals together, so they stay orthogonal to their line."""
-    largest = np.maximum.reduceat(np.abs(residuals), panel.by_patient.indptr[:-1])
-    return residuals * np.minimum(divide(winsorising_limits(residuals), largest), 1)[panel.patient]
-
-
-def _along_offsets(offsets: OffsetModel, regressor: np.ndarray) -> np.ndarray:
-    """Return `SignFlipContrast.along_offsets` for every patient, from the (visit,) `regressor`."""
-    panel = offsets.panel
-    indicators = np.eye(offsets.width)[offsets.acquisition_of(offsets.reference)]
-    along = panel.by_patient @ (indicators * regressor[:, None])
-    for rows, information in zip(runs_of(panel.site), offsets.information, strict=True):
-        along[rows] = np.linalg.solve(np.linalg.cholesky(information), along[rows].T).T
-    return divide(along, np.linalg.norm(regressor))
-
-
-def _noise(residuals: np.ndarray, hinge: np.ndarray, offsets: OffsetModel) -> Noise:
-    """Take each patient's own change out of `residuals`, if that leaves enough of them."""
-    panel, lines = offsets.panel, offsets.lines
-    degrees_of_freedom = lines.degrees_of_freedom[:, offsets.reference].sum()
-    spare, rows = degrees_of_freedom - panel.spans_start.sum(), residuals.any(axis=1)
-    if spare < MIN_NOISE_DEGREES_OF_FREEDOM:
-        return Noise(residuals[rows], degrees_of_freedom, holds_effect=True)
-    own_hinge = lines.residuals(hinge)
-    own_change = divide(panel.by_patient @ (own_hinge * residuals), panel.by_patient @ own_hinge**2)
-    return Noise((residuals - own_hinge * own_change[panel.patient])[rows], spare)
-
-
-def _regressors(offsets: OffsetModel, stepped: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return the (visit, measure) hinge and step, with the step 0 unless a measure is `stepped`."""
-    years, present = offsets.panel.years[:, None], offsets.lines.present
-    return np.maximum(years, 0) * present, (years > 0) * present * stepped
-
-
-def segmented_regression(offsets: OffsetModel, values: np.ndarray, stepped: np.ndarray) -> Evidence:
-    """Fit the model above.
-
-    Parameters
-    ----------
-    offsets : OffsetModel
-        The model with neither a step nor a change.
-    values : (visit, measure) array
-    stepped : (measure,) bool array
-        Which measures have a step.
-    """
-    panel, lines, by_patient = offsets.panel, offsets.lines, offsets.panel.by_patient
-    hinge, step = _regressors(offsets, stepped)
-    hinge_residuals, step_residuals = offsets.residuals(hinge), offsets.residuals(step)
-    unstepped = offsets.residuals(values)
-    residuals = _winsorised_by_patient(less_part_along(unstepped, step_residuals), panel)
-
-    # Weighted least squares: a noisier site counts for less.
-    visit_site = panel.site[panel.patient]
-    freedom_by_site = panel.by_site @ lines.degrees_of_freedom[:, offsets.reference]
-    scale = site_noise(residuals, visit_site, freedom_by_site)[visit_site, None]
-    regressor = less_part_along(hinge_residuals / scale, step_residuals / scale)
-    information = by_patient @ regressor**2
-    used = information.max(axis=1) > 1e-9
-
-    first = [int(stepped.argmax())]
-    along_step = by_patient @ (regressor[:, first] * step_residuals[:, first] / scale)
-    lengths = np.linalg.norm(regressor[:, first]) * np.linalg.norm(step_residuals[:, first] / scale)
-    contrast = SignFlipContrast(
-        scores=(by_patient @ (regressor * residuals / scale))[used],
-        information=information[used],
-        signs=np.ones(used.sum()),
-        site=panel.site[used],
-        noise=_noise(residuals / scale, hinge, offsets),
-        along_offsets=_along_offsets(offsets, regressor[:, offsets.reference])[used],
-        along_step=divide(along_step[used, 0], lengths),
-    )
-
-    # The step and the earlier rate are what the change leaves, so they share in its error.
-    change = contrast.change
-    step_information = (by_patient @ step_residuals**2)[used]
-    rest = by_patient @ (step_residuals * (unstepped - hinge_residuals * change.value))
-    jump = Estimate.of_ratio(rest[used], step_information)
-    per_change = divide(
-        (step_residuals * hinge_residuals).sum(axis=0), step_information.sum(axis=0)
-    )
-    jump = replace(jump, influence=jump.influence - per_change * change.influence)
-
-    weight = np.broadcast_to(lines.precision * panel.spans_start[:, None], information.shape)[used]
-    untreated = offsets.corrected(values - hinge * change.value - step * jump.value)
-    rate = Estimate.of_ratio(weight * lines.slopes(untreated)[used], weight)
-    influence = rate.influence
-    for term, estimate in ((hinge, change), (step, jump)):
-        mean_slope = Estimate.of_ratio(weight * lines.slopes(term)[used], weight).value
-        influence = influence - mean_slope * estimate.influence
-    return Evidence(contrast, replace(rate, influence=influence), jump)
+SCALE_BENDS = (
+    "the scanner's scale, as read from the skull, changes course at the start, and by more than "
+    "the brain does"
+)
+DRIFTING_VOLUMES = f"The table has only volumes, and {SCALE_BENDS}."
 
 
 def _share_explained_by_acquisitions(panel: Panel) -> float:
@@ -183,7 +83,7 @@ class BeforeAfter(Design):
     """The design described above."""
 
     name, detected = "before-after", Verdict.CHANGED
-    future_trial, own_control = "before-after", True
+    future_trial = "before-after"
     no_visits = (
         "No visit has a time from treatment. Add treatment_start to participants.tsv and acq_time "
         "to the sessions files, or years_from_treatment; or give treatment histories, and name a "
@@ -216,9 +116,11 @@ class BeforeAfter(Design):
         """(measure,): whether the visits can tell a step from a change of slope."""
         study, every = self.study, with_step(self.study.measures, self.settings.rebaseline)
         settled = self._settled(every).offsets
-        hinge, step = map(settled.residuals, _regressors(settled, every))
+        hinge, step = map(settled.residuals, hinge_and_step(settled, every))
         kept = study.panel.by_patient @ less_part_along(hinge, step) ** 2
-        whole = np.square(study.offsets.residuals(_regressors(study.offsets, every)[0])).sum(axis=0)
+        whole = np.square(study.offsets.residuals(hinge_and_step(study.offsets, every)[0])).sum(
+            axis=0
+        )
         enough = np.count_nonzero(kept > 1e-9, axis=0) >= MIN_PATIENTS
         return ~every | (enough & (kept.sum(axis=0) >= LEAST_INFORMATION_KEPT * whole))
 
@@ -234,7 +136,30 @@ class BeforeAfter(Design):
         volumes = np.array(list(map(is_volume, measures.names)))
         stepped = with_step(measures, self.settings.rebaseline) & (self._separable | volumes)
         settled = self._settled(stepped)
-        return segmented_regression(settled.offsets, settled.measures.values, stepped)
+        values = settled.measures.values.copy()
+        if "lesion_ml" in measures.names:
+            column = measures.names.index("lesion_ml")
+            values[:, column] = straightest_lesion_volume(settled.panel, values[:, column])
+        return segmented_regression(settled.offsets, values, stepped)
+
+    @cached_property
+    def _scale_bends(self) -> bool:
+        """Whether a scanner's drift that begins with treatment could explain the brain's change.
+
+        The skull takes out most of a drift, and precise scans show the rest. So the scale is a
+        negative control outcome (Lipsitch et al. 2010), and gets the brain's own test. Atrophy
+        moves it too, but by far less than it moves the brain.
+        """
+        names, scale = self.study.measures.names, self.visits.get("qc_scale_percent")
+        if scale is None or scale.isna().all() or "brain_ml" not in names:
+            return False
+        others = [*filter(is_measure, self.visits.columns), "icv_ml", "qc_scale_percent"]
+        visits = self.visits.drop(columns=others, errors="ignore").assign(brain_ml=1 + scale / 100)
+        control = BeforeAfter(visits, self.settings)
+        if control.why_withheld():
+            return False
+        drift, brain = control.contrast.change, self.contrast.change.value[names.index("brain_ml")]
+        return abs(drift.value[0]) > max(Z95 * drift.standard_error[0], abs(brain))
 
     def patients_needed(self) -> int:
         return max(MIN_PATIENTS - int(self.study.panel.spans_start.sum()), 0)
@@ -259,19 +184,24 @@ class BeforeAfter(Design):
                 "Missing values or changes of scanner or protocol leave fewer than "
                 f"{MIN_PATIENTS} patients whose course can be compared across the start."
             )
-        return None
+        return DRIFTING_VOLUMES if self._scale_bends else None
 
     def why_withheld(self) -> str | None:
         return self._withheld
 
+    def _why_no_volumes(self) -> str | None:
+        if not self._volumes_separable:
+            return STEP_LIKE_SLOPE
+        return SCALE_BENDS if self._withheld == DRIFTING_VOLUMES else None
+
     def narrowed(self) -> Self:
         design = super().narrowed()
-        if design.patients_needed() or design._volumes_separable:
+        if design.patients_needed() or not (why := design._why_no_volumes()):
             return design
         visits = design.visits.drop(columns=list(filter(is_volume, design.visits.columns)))
         if visits[list(filter(is_measure, visits.columns))].isna().all(axis=None):
             return design
-        remark = f"Volumes are left out, because {STEP_LIKE_SLOPE}."
+        remark = f"Volumes are left out, because {why}."
         return type(self)(visits, self.settings, (*design.remarks, remark))
 
     def _recheck(

@@ -85,8 +85,6 @@ class Design(ABC):
     """The most that the design can say."""
     observational: ClassVar[bool] = False
     """Whether a hidden cause of treatment could explain an effect, so that E-values apply."""
-    own_control: ClassVar[bool] = False
-    """Whether patients are compared with their own earlier course."""
     future_trial: ClassVar[str] = "two-arm"
     """The kind of trial that is sized first."""
     scheduled: ClassVar[bool] = True
