@@ -1,9 +1,10 @@
 """Timing, covariates and histories, from a BIDS dataset's tables and sidecars."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from bids_msresponse.cohort import schema
@@ -100,7 +101,7 @@ def listed_sessions(root: Path, participant: str) -> list[str]:
 def _sessions(root: Path, visits: Scans, problems: list[str]) -> Taken:
     """What the sessions and scans files say of each visit, not yet `typed`."""
     written: dict[tuple[str, str], tuple[dict, dict]] = {}
-    for name in dict(visits.keys()):
+    for name in dict.fromkeys(participant for participant, _ in visits):
         with noting(problems):
             if (path := root / name / f"{name}_sessions.tsv").exists():
                 taken = _read(root, path, SESSIONS_FILE, session_key)
@@ -135,14 +136,48 @@ def _sidecars(root: Path, visits: Scans, problems: list[str]) -> pd.DataFrame:
     return typed(table.set_axis("A sidecar of " + table.index), schema.SCANNER)
 
 
-def _first_stated(tables: Iterable[pd.DataFrame], names: list[str]) -> pd.DataFrame:
+def _first_stated(tables: Sequence[pd.DataFrame], names: list[str]) -> pd.DataFrame:
     """These columns, each cell from the first of the `tables` that has it."""
     stated: dict[str, pd.Series] = {}
     for table in tables:
         for name in table.columns.intersection(names):
             if table[name].notna().any():
                 stated[name] = stated[name].fillna(table[name]) if name in stated else table[name]
-    return pd.DataFrame(stated, table.index).reindex(columns=names)
+    return pd.DataFrame(stated, tables[-1].index).reindex(columns=names)
+
+
+def _scanner_columns(tables: list[pd.DataFrame]) -> pd.DataFrame:
+    """`SCANNER`, as `_first_stated` gives it, but with `unknown` only where no table knows."""
+    categories = [column.name for column in schema.SCANNER if "unknown" in column.vocabulary]
+    known = [table.replace(dict.fromkeys(categories, "unknown"), np.nan) for table in tables]
+    return _first_stated([*known, *tables], SCANNER)
+
+
+def _timing(patient: pd.DataFrame, visit: pd.DataFrame) -> pd.DataFrame:
+    """`PER_VISIT`, `years_on_treatment`, `age_at_treatment` and `clock`, from dates or ages.
+
+    `patient` and `visit` are what participants.tsv and the sessions files say of each visit.
+    """
+    who = visit["participant_id"]
+    timed = _first_stated([patient, visit], [*DATES, *PER_VISIT, "years_on_treatment"])
+    timed = with_times_from_dates(timed.assign(participant_id=who), who)
+    timed["acq_time"] = timed["acq_time"].astype("datetime64[s]")
+
+    # A sessions file's `age` is the age at the visit, unless it is one number on every row.
+    written_age = _first_stated([visit], ["age"])["age"]
+    by_patient = written_age.groupby(who)
+    of_visit = (by_patient.transform("nunique") > 1) | (by_patient.transform("count") == 1)
+    timed["age_at_visit"] = timed["age_at_visit"].fillna(written_age.where(of_visit))
+    timed["age_at_treatment"] = _first_stated([patient], ["age_at_treatment"])["age_at_treatment"]
+    age = timed["age_at_visit"].fillna(written_age)
+    years = timed["years_from_treatment"].fillna(age - timed["age_at_treatment"])
+
+    # The last of these that all of a patient's visits have puts them in order.
+    days = (timed["acq_time"] - timed["acq_time"].min()).dt.days
+    clock = pd.Series(np.nan, timed.index)
+    for times in (age, days, years):
+        clock = times.where(times.notna().groupby(who).transform("all"), clock)
+    return timed.assign(years_from_treatment=years, clock=clock)
 
 
 def _histories(root: Path, visits: pd.DataFrame, registry: Registry | None) -> pd.DataFrame:
@@ -192,34 +227,18 @@ def clinical_table(
     if problems:
         raise InputError("\n".join(problems))
     who = visit["participant_id"]
-    scanner = _first_stated([visit, scanned, patient], SCANNER)
+    scanner = _scanner_columns([visit, scanned, patient])
     read = _first_stated([patient, visit], PER_PATIENT).join(scanner).assign(participant_id=who)
     refuse_arms_and_scanners(sessions.ignored, read, "The sessions files")
     name_ignored("The sessions files", sessions.ignored)
 
-    timed = _first_stated([patient, visit], [*DATES, *PER_VISIT, "years_on_treatment"])
-    timed = with_times_from_dates(timed.assign(participant_id=who), who)
-    timed["acq_time"] = timed["acq_time"].astype("datetime64[s]")
-    # A sessions file's `age` is the age at the visit, unless it is one number on every row.
-    age = _first_stated([visit], ["age"])["age"]
-    by_patient = age.groupby(who)
-    moving = (by_patient.transform("nunique") > 1) | (by_patient.transform("count") == 1)
-    timed["age_at_visit"] = timed["age_at_visit"].fillna(age.where(moving))
-    start_age = _first_stated([patient], ["age_at_treatment"])["age_at_treatment"]
-    years = timed["years_from_treatment"].fillna(timed["age_at_visit"].fillna(age) - start_age)
-    timed["years_from_treatment"] = years
-
+    timed = _timing(patient, visit)
     # What only the sessions file gives is taken from the visit nearest the start.
-    nearest = (
-        visit.loc[years.abs().sort_values(kind="stable").index].groupby(who).transform("first")
-    )
-    table = _first_stated([timed, patient, nearest.loc[places]], PER_PATIENT)
-    table["age"] = start_age.fillna(table["age"])
-    table = table.join([scanner, timed[PER_VISIT]]).assign(clock=float("nan"))
+    nearest_first = timed["years_from_treatment"].abs().sort_values(kind="stable").index
+    nearest = visit.loc[nearest_first].groupby(who).transform("first").loc[places]
+    table = _first_stated([timed, patient, nearest], PER_PATIENT)
+    table["age"] = timed["age_at_treatment"].fillna(table["age"])
+    table = table.join([scanner, timed[[*PER_VISIT, "clock"]]])
     table = table.join(patient.filter(schema.names(own)))
     table = table.join(_histories(root, table.assign(participant_id=who), registry))
-    days = (timed["acq_time"] - timed["acq_time"].min()).dt.days
-    for clock in (timed["age_at_visit"].fillna(age), days, years):
-        complete = clock.notna().groupby(who).transform("all")
-        table["clock"] = clock.where(complete, table["clock"])
     return table.reset_index(drop=True)

@@ -77,6 +77,24 @@ SESSIONS = "sub-01/sub-01_sessions.tsv"
 DATED = {SESSIONS: "session_id\tacq_time\nses-2\t2016-03-24\nses-10\t2015-03-24\n"}
 
 
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        (
+            "participants.tsv",
+            "participant_id\tcontrast_agent\tt1w_gradient_correction\n01\ty\t3D\n",
+        ),
+        ("T1w.json", '{"ContrastBolusAgent": "Dotarem", "ImageType": ["DIS3D"]}'),
+    ],
+)
+def test_an_unknown_value_hides_no_known_one(tmp_path, name, text):
+    unknown = "session_id\tcontrast_agent\tt1w_gradient_correction\nses-2\tunknown\t?\n"
+    table = timing(tmp_path, {name: text, SESSIONS: unknown})
+    assert (
+        table[["contrast_agent", "t1w_gradient_correction"]].values.tolist() == [["yes", "3d"]] * 2
+    )
+
+
 def test_the_dictionaries_units_are_honoured(tmp_path):
     table = timing(
         tmp_path,
