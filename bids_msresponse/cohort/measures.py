@@ -5,13 +5,13 @@ import re
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cache, cached_property
-from importlib.resources import files
 
 import numpy as np
 import pandas as pd
 
 from bids_msresponse.cohort import schema
 from bids_msresponse.cohort.new_lesions import SINCE_PREVIOUS_VISIT, running_total
+from bids_msresponse.io.shipped import RESOURCES
 
 LESION_FLOOR_ML = 0.1  # Keeps the logarithm finite for a patient without lesions.
 GROWTH_Z = 3.0  # Standard errors: a volume that is stable passes for growing once in 700 times.
@@ -56,7 +56,7 @@ NOT_TISSUE = re.compile(
     r"ventric|lat_?vent|csf|fluid|plexus|lesion|intens|wmh|black_?hole|_(?:icv|tiv|pvs)(?:_|$)"
 )
 """In a name that nothing declares, these are enough to doubt tissue, though not to claim a kind."""
-SIDE = re.compile(r"_[LR]$|(?<=_)(?:left|right|lh|rh)_|_(?:left|right|lh|rh)$")
+SIDE_WORD = re.compile(r"(?<=[_.])(?:left|right|lh|rh)[_.]|[_.](?:left|right|lh|rh)$")
 """How other tools mark a side."""
 
 
@@ -76,18 +76,26 @@ def is_logarithmic(name: str) -> bool:
 
 
 def unsided(name: str) -> str:
-    """The name that a region's two sides share: `vol_thalamus` for `vol_thalamus_L`."""
-    return name.removesuffix("_L").removesuffix("_R")
+    """The name that a region's two sides share.
+
+    >>> [unsided(name) for name in ("vol_thalamus_L", "vol_right_thalamus", "vol_left")]
+    ['vol_thalamus', 'vol_thalamus', 'vol_left']
+    """
+    if name.endswith(("_L", "_R")):
+        return name[:-2]
+    shared = SIDE_WORD.sub("", name, count=1)
+    return shared if is_measure(shared) else name
 
 
 def _region(name: str) -> str:
-    return re.sub(r"^vol_(?:ctx_)?|_volume$|[\W_]", "", SIDE.sub("", name).casefold())
+    """A volume's name as `FREESURFER_KINDS` spells it: without side, affixes or punctuation."""
+    return re.sub(r"^vol_(?:ctx_)?|_volume$|[\W_]", "", unsided(name).casefold())
 
 
 @cache
 def _atlas_kinds() -> dict[str, Kind]:
     declared = {}
-    atlas = files("bids_msresponse").joinpath("resources", "atlas.tsv").read_text("utf-8")
+    atlas = (RESOURCES / "atlas.tsv").read_text("utf-8")
     for row in csv.DictReader(atlas.splitlines(), delimiter="\t"):
         declared[_region(f"vol_{row['key']}")] = Kind.FLUID if row["fluid"] == "1" else Kind.TISSUE
     return declared
@@ -106,11 +114,6 @@ def kind_of(name: str, grows: bool = False) -> Kind:
     """A measure's kind. An undeclared volume is tissue unless it `grows` or is `NOT_TISSUE`."""
     doubted = grows or NOT_TISSUE.search(name.casefold())
     return declared_kind(name) or (Kind.UNKNOWN if doubted else Kind.TISSUE)
-
-
-def benefit_sign(name: str) -> int:
-    """`Kind.benefit` from the name alone. `Measures.benefit` also knows which volumes grow."""
-    return kind_of(name).benefit
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from bids_msresponse.cohort.measures import Kind, benefit_sign, kind_of, linearised
+from bids_msresponse.cohort.measures import Kind, kind_of, linearised
 from bids_msresponse.cohort.reading import from_frame
 from bids_msresponse.io.tables import column_name
 from tests.cohort.tables import small
@@ -30,7 +30,26 @@ from tests.cohort.tables import small
     ],
 )
 def test_each_measure_has_its_kind(header, kind, sign):
-    assert (kind_of(column_name(header)), benefit_sign(column_name(header))) == (kind, sign)
+    assert (kind_of(column_name(header)), kind.benefit) == (kind, sign)
+
+
+@pytest.mark.parametrize(
+    ("left", "right", "region"),
+    [
+        ("vol_Left-Thalamus", "vol_Right-Thalamus", "vol_thalamus"),
+        ("vol_Left.Thalamus", "vol_Right.Thalamus", "vol_thalamus"),
+        ("vol_ctx-lh-insula", "vol_ctx-rh-insula", "vol_ctx_insula"),
+        ("vol_putamen_left", "vol_putamen_right", "vol_putamen"),
+        ("vol_to_right_pole_L", "vol_to_right_pole_R", "vol_to_right_pole"),
+    ],
+)
+def test_a_regions_sides_are_averaged_however_they_are_marked(left, right, region):
+    table = small().assign(icv_ml=1000.0, **{left: 4.0, right: 9.0})
+    measures = linearised(from_frame(table, "table")).merged()
+    assert {name for name in measures.names if name.startswith("vol_")} == {
+        *("vol_region01", "vol_region02", region)
+    }
+    np.testing.assert_allclose(measures.values[:, measures.names.index(region)], np.log(6 / 1000))
 
 
 @pytest.mark.parametrize("seed", range(3))
