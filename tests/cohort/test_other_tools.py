@@ -86,6 +86,28 @@ def test_a_transposed_table_and_one_in_ml_give_the_same(tmp_path):
         pd.testing.assert_frame_equal(joined(tmp_path / "ml.csv").table[expected.columns], expected)
 
 
+@pytest.mark.parametrize(
+    "written",
+    [
+        {"Left-Accumbens-area": 3500, "lesion_ml": 2, "ICV (ml)": 1500},
+        {"Left-Accumbens-area (mm3)": 3500, "Lesions (mm3)": 2000, "eTIV": 1.5e6},
+        {"Left-Accumbens-area [mL]": 3.5, "Lesions (mm3)": 2000, "icv_ml": 1500},
+    ],
+)
+def test_a_unit_in_a_header_overrules_the_sizes(written, tmp_path):
+    TIMING.iloc[:, :2].assign(**written).to_csv(tmp_path / "volumes.csv", index=False)
+    row = joined(tmp_path / "volumes.csv").table.iloc[0]
+    assert row[["vol_accumbens_area_L", "lesion_ml", "icv_ml"]].tolist() == [3.5, 2, 1500]
+
+
+def test_a_word_that_starts_with_rh_is_no_right_side(tmp_path):
+    written = {"vol_rhinal": 2.0, "rhCortexVol": 250.0, "rheumatoid_factor": 14}
+    TIMING.iloc[:, :2].assign(**written).to_csv(tmp_path / "volumes.csv", index=False)
+    with pytest.warns(match="ignored: rheumatoid_factor"):
+        table = joined(tmp_path / "volumes.csv").table
+    assert table.filter(like="vol_").columns.tolist() == ["vol_rhinal", "vol_cerebral_cortex_R"]
+
+
 def test_a_subjects_folder_gives_the_longitudinal_stream_and_versions_are_acquisitions(tmp_path):
     for (patient, session), thalamus in zip(VISITS, THALAMUS, strict=True):
         aseg_stats(
@@ -138,6 +160,17 @@ def test_synthsegs_cortex_gives_way_to_its_parcels(layout, tmp_path):
     assert found["vol_parcel3_L"][0] == 10 and kind_of("vol_inf_lat_vent_L") is Kind.FLUID
 
 
+@pytest.mark.parametrize("first", ["subject", "", "subject,total intracranial"])
+@pytest.mark.parametrize("given", ["volumes.csv", "."])
+def test_structures_under_label_numbers_are_refused_as_such(first, given, tmp_path):
+    labels = [2, 3, 4, 10, 41, 42, 43, 49]
+    header = ",".join([first, *map(str, labels)])
+    rows = [f"{patient}_{session}" + ",9000" * header.count(",") for patient, session in VISITS]
+    (tmp_path / "volumes.csv").write_text("\n".join([header, *rows]))
+    with pytest.raises(InputError, match="label numbers"):
+        joined(tmp_path / given)
+
+
 @pytest.mark.parametrize(
     ("header", "changes"),
     [
@@ -152,6 +185,22 @@ def test_per_cent_change_becomes_a_volume(header, changes, tmp_path):
     np.testing.assert_allclose(
         joined(tmp_path / "siena.csv").table["brain_ml"], [1000, 990, 980.1] * 2
     )
+
+
+@pytest.mark.parametrize(
+    ("header", "changes", "volumes", "remarks"),
+    [
+        ("pbvc", [None, None, -2], [np.nan, np.nan, 980], 1),
+        ("pbvc", [None, 1, 0], [np.nan, 1010, 1000], 0),
+        ("pbvc", [0, None, -2], [1000, np.nan, 980], 0),
+        ("pbvc_from_previous", [None, None, -2], [np.nan, 1000, 980], 0),
+    ],
+)
+def test_the_baseline_of_a_change_is_not_guessed(header, changes, volumes, remarks, tmp_path):
+    TIMING.iloc[:, :2].assign(**{header: changes * 2}).to_csv(tmp_path / "siena.csv", index=False)
+    cohort = joined(tmp_path / "siena.csv")
+    np.testing.assert_allclose(cohort.table["brain_ml"], volumes * 2)
+    assert sum("baseline" in remark for remark in cohort.sources[0].remarks) == remarks
 
 
 def test_changes_between_visits_are_not_taken_for_changes_from_baseline(tmp_path):

@@ -9,7 +9,14 @@ import pandas as pd
 
 from bids_msresponse.cohort import schema
 from bids_msresponse.cohort.headers import headers_of, name_ignored
-from bids_msresponse.cohort.other_tools.structures import CHANGES, column_of, is_known
+from bids_msresponse.cohort.measures import unsided
+from bids_msresponse.cohort.other_tools.structures import (
+    CHANGES,
+    IN_ML,
+    IN_MM3,
+    column_of,
+    is_known,
+)
 from bids_msresponse.errors import InputError
 from bids_msresponse.io import tables
 
@@ -34,6 +41,9 @@ HEADER_MARKS = (
 """A line with any of these is a table's header."""
 LARGEST_REGION_ML = 400
 """No sided region is larger, and few are smaller in cubic millimetres."""
+CEREBRAL_LABELS = {"2", "3", "41", "42"}
+"""FreeSurfer's numbers for the white matter and the cortex of each side."""
+USE_NAMES = "Head the structures with their names: label numbers are not read."
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,27 +63,38 @@ class Rows:
     version: str = ""
 
 
-def _in_ml(values: pd.DataFrame, in_mm3: bool | None) -> pd.DataFrame:
-    """Rename the structures and convert them. Unless `in_mm3` says, their size shows the unit."""
-    named = {header: name for header in values if (name := column_of(str(header)))}
-    values = values[list(named)].rename(columns=named)
-    values = values.loc[:, ~values.columns.duplicated()]
-    volumes = values.columns.difference(CHANGES)
-    if in_mm3 is None:
-        medians = values[volumes].median()
-        sided = medians.filter(regex="_[LR]$")
-        in_mm3 = (medians > schema.MAX_HEAD_ML).any() or (sided > LARGEST_REGION_ML).any()
-    return values.assign(**{name: values[name] / (1000 if in_mm3 else 1) for name in volumes})
+def _in_ml(values: pd.DataFrame, known_mm3: bool) -> pd.DataFrame:
+    """Rename the structures, and convert their volumes to ml.
+
+    A header that ends in ml is believed. The other columns are all in cubic millimetres if the
+    format is `known_mm3`, if a header says so, or if some are too large to be ml.
+    """
+    headers: dict[str, str] = {}
+    for header in values:
+        if name := column_of(header):
+            headers.setdefault(name, header)
+    values = values[list(headers.values())].set_axis(list(headers), axis=1)
+    others = [name for name in headers if name not in CHANGES and not IN_ML.search(headers[name])]
+    medians = values[others].median()
+    in_mm3 = (
+        known_mm3
+        or any(map(IN_MM3.search, headers.values()))
+        or (medians > schema.MAX_HEAD_ML).any()
+        or any(medians[name] > LARGEST_REGION_ML for name in others if unsided(name) != name)
+    )
+    return values.assign(**{name: values[name] / 1000 for name in others}) if in_mm3 else values
 
 
 def _stats_values(path: Path, text: str) -> dict[str, float]:
     """Read the `# Measure` lines of a stats file, and the volumes in its table if it has one."""
-    values, headers, side = {}, [], path.name[:3] if path.name[:3] in ("lh.", "rh.") else ""
+    values, headers = {}, []
+    side = path.name[:3] if path.name.startswith(("lh.", "rh.")) else ""
     for line in text.splitlines():
         if line.startswith("# Measure"):
             *names, value, unit = (part.strip() for part in line[len("# Measure") :].split(","))
             if unit == "mm^3" and not side:
-                values[names[min(1, len(names) - 1)]] = float(value)
+                # FreeSurfer's usual name is the second of three; SAMSEG gives just one.
+                values[names[1] if len(names) > 1 else names[0]] = float(value)
         elif line.startswith("# ColHeaders"):
             headers = line.split()[2:]
         elif line.strip() and not line.startswith("#"):
@@ -94,7 +115,7 @@ def read_stats(path: Path, label: str) -> Rows:
         raise InputError(f"{path} cannot be read as volumes ({error}). Copy it again.") from None
     tool = SAMSEG if path.name.endswith(("samseg.stats", "sbtiv.stats")) else FREESURFER
     version = re.search(r"^# cvs_version\D*(\d+(?:\.\d+)+)", text, re.M)
-    row = _in_ml(pd.DataFrame([values], [label]), True)
+    row = _in_ml(pd.DataFrame([values], [label]), known_mm3=True)
     return Rows(path, tool, row, version[1] if version and "aseg" in path.name else "")
 
 
@@ -104,14 +125,12 @@ def _ids(cells: pd.DataFrame, label: str) -> tuple[pd.Series, list[str]]:
     A table that SynthSeg wrote for one scan has none, and goes by its file's `label`.
     """
     found = headers_of((schema.PARTICIPANT, schema.SESSION, schema.SITE)).assign(cells)
-    headers = [header for header, column in found.items() if column is not schema.SITE]
-    if not headers and is_known(str(cells.columns[0])):
+    if any(column is not schema.SITE for column in found.values()):
+        headers = sorted(found, key=lambda header: schema.VISIT_KEY.index(found[header].name))
+    elif is_known(str(cells.columns[0])):
         return pd.Series(label, cells.index), []
-    headers = (
-        sorted(found, key=lambda h: schema.VISIT_KEY.index(found[h].name))
-        if headers
-        else [cells.columns[0]]
-    )
+    else:
+        headers = [cells.columns[0]]
     return cells[headers].fillna("").astype(str).agg("/".join, axis=1), headers
 
 
@@ -121,8 +140,8 @@ def read_volume_table(path: Path, label: str) -> Rows:
         sheets = tables.read_sheets(path, HEADER_MARKS, lambda _: False)
     except tables.NoHeader:
         raise InputError(
-            f"{path.name} has no header of volumes or of participant_id. Save it with the "
-            "structures' names, and with tabs or commas between its cells."
+            f"{path.name} has no header of volumes or of participant_id. Save it with tabs or "
+            f"commas between its cells. {USE_NAMES}"
         ) from None
     name, cells = tables.only_sheet(sheets)
     first = str(cells.columns[0])
@@ -130,8 +149,11 @@ def read_volume_table(path: Path, label: str) -> Rows:
         raise InputError(f"{name} lists {listed[1]}, not volumes. Make it with --meas volume.")
     if (cells := cells.dropna(how="all")).empty:
         raise InputError(f"{name} has no rows. Check that it is the right file.")
-    if cells[first].fillna("").map(is_known).mean() > 0.5:
+    transposed = cells[first].fillna("").map(is_known).mean() > 0.5
+    if transposed:
         cells = cells.set_index(first).T.rename_axis(first).reset_index().rename_axis(columns=None)
+    if CEREBRAL_LABELS.issubset(cells.columns):
+        raise InputError(f"{name} has numbers for headers. {USE_NAMES}")
     ids, used = _ids(cells, label)
     cells = cells.drop(columns=used).assign(id=ids)
     cells = tables.without_labels(cells, "id", ["total", "mean", "/".join(used)])
@@ -146,7 +168,7 @@ def read_volume_table(path: Path, label: str) -> Rows:
     values = tables.tidy(cells[["id", *measured]], name, "id", lambda header: header != "id")
     synthseg = "total_intracranial" in values or "left_ventral_dc" in values
     tool = FREESURFER if listed else SYNTHSEG if synthseg else TABLE
-    return Rows(path, tool, _in_ml(values.set_index("id"), True if listed else None))
+    return Rows(path, tool, _in_ml(values.set_index("id"), known_mm3=bool(listed)))
 
 
 def _is_sided(header: str) -> bool:
@@ -172,7 +194,7 @@ def _files_in(folder: Path) -> list[Path]:
         return found
     raise InputError(
         f"{folder} has no aseg.stats, no samseg.stats and no table of SynthSeg's. Give a subjects "
-        "folder, or the tables themselves."
+        f"folder, or the tables themselves. {USE_NAMES}"
     )
 
 

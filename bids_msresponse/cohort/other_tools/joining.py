@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from bids_msresponse.cohort.measures import is_volume, visit_years
-from bids_msresponse.cohort.other_tools.brain_change import brain_from_change
+from bids_msresponse.cohort.other_tools.brain_change import brain_from_change, unclear_baselines
 from bids_msresponse.cohort.other_tools.formats import Rows, read_measures
 from bids_msresponse.cohort.other_tools.matching import LONGITUDINAL, VisitFinder
 from bids_msresponse.cohort.other_tools.structures import CHANGES, without_repeats
@@ -45,6 +45,14 @@ def _matched(
         values.reset_index(drop=True)[~unknown],
         about.loc[unknown, "id"].unique().tolist(),
     )
+
+
+def _superseded(about: pd.DataFrame, patient: pd.Series) -> pd.Series:
+    """Return the cross-sectional results of patients who have longitudinal ones too."""
+    longitudinal = about["id"].str.contains(LONGITUDINAL)
+    patient_has_some = longitudinal.groupby(patient[about["visit"]].to_numpy()).transform("any")
+    same_tool = about["tool"].isin(about.loc[longitudinal, "tool"])
+    return ~longitudinal & patient_has_some & same_tool
 
 
 def _one_row_a_visit(about: pd.DataFrame, values: pd.DataFrame) -> pd.DataFrame:
@@ -89,9 +97,8 @@ def with_other_volumes(
             f"{', '.join(unknown[:NAMED_IDS])}{', and others' * (len(unknown) > NAMED_IDS)}."
         )
     patient = table.groupby(PATIENT_KEY).ngroup()
-    long = about["id"].str.contains(LONGITUDINAL)
-    superseded = ~long & long.groupby(patient[about["visit"]].to_numpy()).transform("any")
-    if (superseded := superseded & (about["tool"] == about["tool"][long].max())).any():
+    superseded = _superseded(about, patient)
+    if superseded.any():
         remarks.append("Where FreeSurfer's longitudinal stream was run, only its results are used.")
     about, values = about[~superseded], values[~superseded].dropna(axis=1, how="all")
     volumes = _one_row_a_visit(about, values).reindex(table.index)
@@ -104,7 +111,13 @@ def with_other_volumes(
         )
     for name in changes:
         in_time = visit_years(table).dropna().sort_values(kind="stable").index
-        volumes["brain_ml"] = brain_from_change(changes.loc[in_time, name], patient[in_time])
+        change = changes.loc[in_time, name]
+        volumes["brain_ml"] = brain_from_change(change, patient[in_time])
+        if unclear := unclear_baselines(change, patient[in_time]):
+            remarks.append(
+                f"{unclear} patients have several visits before their first pbvc, so their "
+                "baseline is unknown and is not used. Give its row a pbvc of 0."
+            )
     own = [*filter(is_volume, table.columns), "volume_contrasts", "skull_stripped"]
     replaced = own if volumes.filter(like="vol_").size else []
     table = table.drop(columns=[*replaced, *volumes.columns], errors="ignore").join(volumes).copy()

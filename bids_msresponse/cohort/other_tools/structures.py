@@ -1,6 +1,7 @@
 """Other tools' names for structures, as the cohort table's columns."""
 
 import re
+from collections import Counter
 from functools import cache
 
 import pandas as pd
@@ -38,7 +39,12 @@ UNUSED = re.compile(
     "|5thventricle|nonwmhypointensities"
 )
 """Totals that repeat their parts, what is no brain or no volume, and specks that are mostly 0."""
-SIDED = re.compile(r"(?:ctx[-_ ])?(?:(l)(?:eft[-_ .]|h[-_ .]?)|(r)(?:ight[-_ .]|h[-_ .]?))(.+)")
+SIDED = re.compile(
+    r"(?:ctx[-_ ])?(?P<side>left|right|lh|rh)(?:[-_ .]|(?=cort|cerebral|surface))(?P<region>.+)"
+)
+"""A side stands apart, unlike the start of `rhinal`, except in totals such as `lhCortexVol`."""
+IN_MM3 = re.compile(r"[\W_]*mm(?:3|\^3|³)\W*$", re.I)
+IN_ML = re.compile(r"[\W_]+ml\W*$", re.I)
 NO_VOLUME = re.compile(r"(?:thickness|_area|curv|std)$")
 NO_PARCEL = re.compile(
     "cerebell|cerebral|thalamus|caudate|putamen|pallidum|hippocampus|amygdala|accumbens|ventral_dc"
@@ -56,12 +62,13 @@ def column_of(header: str) -> str | None:
     >>> [column_of(h) for h in ("Left-Thalamus-Proper", "rh_insula_volume", "eTIV", "MaskVol")]
     ['vol_thalamus_L', 'vol_insula_R', 'icv_ml', None]
     """
-    text = re.sub(r"^vol_|[-_ ]*\(?(?:mm3|mm\^3|mm³)\)?$", "", header.strip().casefold())
-    if whole := WHOLE_HEAD.get(header_key(text)):
+    written = header.strip().casefold().removeprefix("vol_")
+    text = IN_ML.sub("", IN_MM3.sub("", written))
+    if whole := WHOLE_HEAD.get(header_key(written)) or WHOLE_HEAD.get(header_key(text)):
         return whole
     side = ""
     if match := SIDED.fullmatch(text):
-        side, text = f"_{(match[1] or match[2]).upper()}", match[3]
+        side, text = f"_{match['side'][0].upper()}", match["region"]
     elif text.endswith(("_l", "_r")):
         side, text = text[-2:].upper(), text[:-2]
     text = re.sub(r"[\W_]+", "_", text).strip("_").removesuffix("_volume")
@@ -95,7 +102,6 @@ def without_repeats(volumes: pd.DataFrame) -> pd.DataFrame:
         parts = [name for name in tissue if name not in parcels]
         lesions = volumes.filter(["lesion_ml", "vol_wm_hypointensities"]).sum(axis=1)
         volumes = volumes.assign(brain_ml=volumes[parts].sum(axis=1, skipna=False) + lesions)
-    parcelled = {
-        n for n in cortex if sum(p[-2:] == n[-2:] for p in parcels) >= PARCELS_FOR_A_CORTEX
-    }
-    return volumes.drop(columns=list(parcelled))
+    parcels_by_side = Counter(name[-2:] for name in parcels)
+    parcelled = [name for name in cortex if parcels_by_side[name[-2:]] >= PARCELS_FOR_A_CORTEX]
+    return volumes.drop(columns=parcelled)
