@@ -19,7 +19,7 @@ from bids_msresponse.cohort.protocols import (
     VOLUME_COLUMNS,
     Protocol,
     cluster,
-    one_spelling,
+    normalised,
     read_protocols,
     scan_columns,
 )
@@ -270,12 +270,12 @@ def _matches_of_0_1(table: pd.DataFrame, known: list[str]) -> np.ndarray:
             values = values.astype(float)
             values = (step ** np.round(np.log(values.where(values > 0)) / np.log(step))).round(2)
         names += (f"{column}=" + values.astype(str).str.casefold() + ";").where(values.notna(), "")
-    stored = {one_spelling(name): name for name in known} | {name: name for name in known}
+    stored = {normalised(name): name for name in known} | {name: name for name in known}
 
     def match(name: str) -> str | None:
         agents = ("", "contrast_agent=no;")
         readings = [name.replace("contrast_agent=unknown;", agent) for agent in agents]
-        spellings = (*readings, *map(one_spelling, readings))
+        spellings = (*readings, *map(normalised, readings))
         return next((stored[spelling] for spelling in spellings if spelling in stored), None)
 
     numbers, distinct = pd.factorize(names)

@@ -88,4 +88,4 @@ def drugs_named(text: str) -> tuple[Drug, ...]:
         return tuple(drug for drug in found if drug.role is Role.DISEASE_MODIFYING)
     # "Drug no 2" names a drug, so only a first word can say that there was none.
     others = [d for d in found if d.role is Role.STEROIDS or _BY_WORD.get(words[0]) == d]
-    return (*others[:1],) or (Drug(" ".join(words) or text, Role.UNLISTED),)
+    return (others[0] if others else Drug(" ".join(words) or text, Role.UNLISTED),)

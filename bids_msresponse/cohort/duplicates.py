@@ -126,7 +126,7 @@ def refuse_split_patients(table: pd.DataFrame) -> None:
     people = own.first().reset_index()
     keys = people["participant_id"].map(participant_key)
     people["key"] = keys.str.replace(r"(?<!\d)0+(?=\d)", "", regex=True)
-    labels = {site: set(keys) for site, keys in people.groupby("site")["key"]}
+    labels = {site: set(at_site) for site, at_site in people.groupby("site")["key"]}
 
     def marks(site: str, label: str) -> set:
         rows = own.get_group((site, label))

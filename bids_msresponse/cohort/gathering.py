@@ -46,11 +46,12 @@ class Cohort:
 
 def site_names(sources: list[Path]) -> list[str]:
     """For sources without a site column: each one's own name, or its folder's where they clash."""
-    parts = [
-        [p.split(".")[0] for p in reversed(s.parts) if p.split(".")[0] not in GENERIC_NAMES]
-        for s in sources
-    ]
-    for names in zip(*parts, strict=False):
+
+    def innermost_first(source: Path) -> list[str]:
+        stems = (part.split(".")[0] for part in reversed(source.parts))
+        return [stem for stem in stems if stem not in GENERIC_NAMES]
+
+    for names in zip(*map(innermost_first, sources), strict=False):
         if len(set(names)) == len(sources):
             return list(names)
     return [f"site{number + 1}" for number in range(len(sources))]
@@ -144,7 +145,9 @@ def _read_sources(request: GroupRequest, registry: Registry | None) -> dict[str,
         site = name if request.pool else reading.DEFAULT_SITE
         # Among other sources, the tables are joined once all are pooled and their sites are known.
         measures = () if sources else request.measures
-        how = reading.Reading(site, own, False, bool(measures), None if request.pool else registry)
+        how = reading.Reading(
+            site, own, timing_only=bool(measures), registry=None if request.pool else registry
+        )
         source = read_source(one, request.out, how)
         source = with_measures(source, measures, how) if measures else source
         sources[name] = source

@@ -14,7 +14,7 @@ from bids_msresponse.io.tables import MISSING_VALUE, column_name, header_key
 
 MAX_ARMS = 8  # More groups than this are something else, such as sites or free text.
 PLACEBO = re.compile(r"\b(?:placebo|pbo|sham)\b")
-CONTROL = re.compile(r"\b(?:placebo|pbo|sham)\b|^(?:controls?|ctrl|comparator)(?: arm| group)?$")
+CONTROL = re.compile(rf"{PLACEBO.pattern}|^(?:controls?|ctrl|comparator)(?: arm| group)?$")
 DIAGNOSIS = re.compile(
     r"(?:rr|sp|pp|p|pw)?ms(?: patients?)?|multiple sclerosis|rr|sp|pp|cis|ris|nmo(?:sd)?|mogad"
     r"|patients?|pat|cases?|hc|hv|healthy(?: controls?| volunteers?)?|controls?|ctrl"

@@ -51,8 +51,8 @@ class Events:
     def last(self, patient: np.ndarray, until: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the years since the last event up to each time, and its value; NaN if none."""
         latest = (self.years[patient] <= until[:, None]).sum(axis=1) - 1
-        known = np.where(latest >= 0, 1, np.nan)
-        return (until - self.years[patient, latest]) * known, self.values[patient, latest] * known
+        since, value = until - self.years[patient, latest], self.values[patient, latest]
+        return np.where(latest >= 0, since, np.nan), np.where(latest >= 0, value, np.nan)
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,17 +84,16 @@ class Histories:
         drugs = sorted({name for own in courses for name, _, _ in own})
 
         def of_kind(kind: str) -> Events:
-            own = [
-                sorted([e[1:] for e in row if e[0] == kind], key=itemgetter(0)) for row in events
-            ]
+            found = ([(day, value) for what, day, value in row if what == kind] for row in events)
+            own = [sorted(row, key=itemgetter(0)) for row in found]
             years = _padded([[day / YEAR_DAYS for day, _ in row] for row in own], np.inf)
             return Events(years, _padded([[value for _, value in row] for row in own], np.nan))
 
         ends = [[np.inf if end is None else end for _, _, end in own] for own in courses]
         return cls(
             drugs=drugs,
-            drug=_padded([[drugs.index(c[0]) for c in own] for own in courses], NO_DRUG),
-            start=_padded([[c[1] for c in own] for own in courses], np.inf) / YEAR_DAYS,
+            drug=_padded([[drugs.index(name) for name, _, _ in own] for own in courses], NO_DRUG),
+            start=_padded([[start for _, start, _ in own] for own in courses], np.inf) / YEAR_DAYS,
             end=_padded(ends, np.inf) / YEAR_DAYS,
             relapses=of_kind("relapse"),
             steroids=of_kind("steroids"),
@@ -190,6 +189,6 @@ def with_start_of(table: pd.DataFrame, names: Collection[str]) -> pd.DataFrame:
         }
     ).round(6)
     # Timing from another start would be wrong here. Traits that cannot be derived stay as stated.
-    traits = derived.columns[2:]
+    traits = ["age", "disease_duration", "edss"]
     known = derived[traits].dropna(axis=1, how="all")
     return table.assign(**derived.drop(columns=traits), **known)

@@ -20,16 +20,9 @@ from bids_msresponse.io.folders import (
 
 EXCLUDED = re.compile(r"^quality: excluded by (?:.*?\.\w+ \((.*)\)$)?")
 FROM_DATASET = [
-    *(
-        "years_from_treatment",
-        "years_on_treatment",
-        "days_since_steroids",
-        "site",
-        "arm",
-        "age",
-        "sex",
-    ),
-    *("disease_duration", "edss", "scanner", "manufacturer", "field_strength", "contrast_agent"),
+    *("years_from_treatment", "years_on_treatment", "days_since_steroids"),
+    *("site", "arm", "age", "sex", "disease_duration", "edss"),
+    *("scanner", "manufacturer", "field_strength", "contrast_agent"),
 ]
 SAME_FIT = ["participant_id", "brain_ml", "lesion_ml"]  # Session labels may have been renumbered.
 

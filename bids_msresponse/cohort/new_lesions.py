@@ -38,6 +38,7 @@ def running_total(visits: pd.DataFrame, name: str) -> pd.Series:
     others = visits.filter(regex="^(lesion_ml|lesion_count|disc_.*)$").notna().any(axis=1)
     earlier_count = counted.groupby(patient).cummax()
     just_before = counted.groupby(patient).shift(-1, fill_value=False) & ~earlier_count
+    # `shows` is whether lesions were looked at; `run` numbers the stretches between breaks.
     shows = counted | others | (just_before & ~others.groupby(patient).cummax())
     run = (shows & ~counted).groupby(patient).cumsum()
     length = counted.groupby([patient, run]).transform("sum")

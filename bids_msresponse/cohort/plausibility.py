@@ -70,7 +70,7 @@ def zeros_for_missing(table: pd.DataFrame, years: pd.Series) -> pd.Series:
     time, patient = years[order], _patients(table)[order]
     found = pd.Series(False, table.index)
     # The volume decides where there is one: a count of 0 beside a volume is the count's own noise.
-    for name in table.columns.intersection(list(LASTING_LOAD)).sort_values()[::-1]:
+    for name in table.columns.intersection(list(LASTING_LOAD)):
         zeros = _contradicted(
             table.loc[order, name], time, patient, LASTING_LOAD[name], SUDDEN_LOAD[name]
         )

@@ -60,6 +60,10 @@ SPIN_ECHO_TE = Tolerance(1.1, 1.15)  # 101 to 104 ms; 120 and 140 ms differ.
 LONG_TRAIN_TE = Tolerance(1.21, 1.25)  # One 3D FLAIR has 329 to 395 ms.
 INVERSION_TIME = Tolerance(1.04, 1.15)  # GE computes it for each scan: 1,603 to 1,612 ms.
 FLIP_ANGLE = Tolerance(1.08, 1.2)  # It is lowered to limit heating; 8 and 9 degrees differ.
+LONG_TR_MS, GRADIENT_ECHO_TR_MS = 1000, 60
+"""Inversion recovery and T2w scans are above the first; gradient echoes, below the second."""
+GRADIENT_ECHO_TE_MS, LONG_TRAIN_TE_MS = 6, 220
+"""The echo times of 2D spin echoes lie between these."""
 NUMERIC = ("_mm", "_mm3", "_ms", "_degrees")
 
 Range = tuple[float, float]
@@ -123,12 +127,14 @@ class Protocol:
     def tolerance(self, field: str, value: float) -> Tolerance:
         """For a numeric field near `value`, whose size tells what kind of sequence this is."""
         scan, quantity = field.split("_")[:2]
-        if quantity == "tr" and value >= 1000:
+        if quantity == "tr" and value >= LONG_TR_MS:
             return LONG_3D_TR if self.text.get(f"{scan}_sequence") == "3d" else LONG_2D_TR
         if quantity == "tr":
-            return SHORTEST_TIME if value < 60 else T1_2D_TR
+            return SHORTEST_TIME if value < GRADIENT_ECHO_TR_MS else T1_2D_TR
+        if quantity == "te" and value < GRADIENT_ECHO_TE_MS:
+            return SHORTEST_TIME
         if quantity == "te":
-            return SHORTEST_TIME if value < 6 else SPIN_ECHO_TE if value < 220 else LONG_TRAIN_TE
+            return SPIN_ECHO_TE if value < LONG_TRAIN_TE_MS else LONG_TRAIN_TE
         return {"slice": SLICE, "voxel": VOXEL, "ti": INVERSION_TIME, "flip": FLIP_ANGLE}[quantity]
 
     def could_be(self, other: "Protocol") -> bool:
@@ -165,14 +171,14 @@ class Protocol:
         return Protocol(self.texts, tuple(ranges))
 
 
-def one_spelling(text: str) -> str:
+def normalised(text: str) -> str:
     """Text as it is compared and named: `Aera_X` is `aera x`."""
     return " ".join(re.sub(r"[_;]", " ", text).casefold().split())
 
 
 def _text_fields(column: str, value: object) -> tuple[tuple[str, str], ...]:
     """A cell's fields. A column of numbers reads as 3 or 3.0, by whether it has blanks."""
-    text = one_spelling(str(float(value) if isinstance(value, int) else value))
+    text = normalised(str(float(value) if isinstance(value, int) else value))
     in_parts = column == "software" or column.endswith("_sequence")
     return tuple(
         (f"{column}.{k}" if k else column, part)

@@ -70,7 +70,7 @@ def is_dataset(source: Path) -> bool:
     )
 
 
-def _labelled(table: pd.DataFrame, synthetic: bool) -> pd.DataFrame:
+def _marked_if_synthetic(table: pd.DataFrame, synthetic: bool) -> pd.DataFrame:
     return table.assign(synthetic="yes") if synthetic else table
 
 
@@ -156,7 +156,9 @@ def from_dataset(dataset: Path, out: Path, how: Reading) -> Source:
     timing = timing.fillna(unrecorded[table.columns.intersection(schema.names(schema.SCANNER))])
 
     absent = [row for name in participants for row in _unmeasured(dataset, name, scans)]
-    today = _labelled(fingerprints.with_timing(table, timing), folders.is_synthetic(dataset))
+    today = _marked_if_synthetic(
+        fingerprints.with_timing(table, timing), folders.is_synthetic(dataset)
+    )
     remarks = [f"{name} is no longer in the dataset, and is not analysed." for name in removed]
     if unchecked := sum(not record.scans for record in records.values()):
         remarks.append(
@@ -185,7 +187,7 @@ def _timing_of_dataset(dataset: Path, how: Reading) -> Source:
     if not visits:
         raise InputError(f"{dataset} has no visit. Give each patient a sessions file.")
     table = clinical_table(dataset, visits, how.registry, how.own).drop(columns="clock")
-    table = _labelled(
+    table = _marked_if_synthetic(
         pd.DataFrame(list(visits), columns=LABELS).join(table), folders.is_synthetic(dataset)
     )
     return Source(reading.from_frame(table, dataset.name, how))
@@ -214,7 +216,7 @@ def from_folder(folder: Path, how: Reading) -> Source:
     table, stale = fingerprints.apply_noted_timing(folder, table)
     unfinished = sorted(set(standing).difference(measured))
     absent = [(name, None, NOT_PROCESSED, LeftOut.NOT_PROCESSED) for name in unfinished]
-    table = _labelled(table, folders.is_synthetic(folder))
+    table = _marked_if_synthetic(table, folders.is_synthetic(folder))
     source = _of_fingerprints(folder, table, stale, absent, folder.name, how)
     return replace(source, changes=changes, removed=tuple(set(measured).difference(standing)))
 
@@ -242,13 +244,13 @@ def from_file(path: Path, how: Reading) -> Source:
     if "synthetic" in table:
         return Source(table, file=path)
     if migration.was_synthetic(path):
-        return Source(_labelled(table, True), file=path)
+        return Source(_marked_if_synthetic(table, True), file=path)
     named = bool(folders.SAYS_SYNTHETIC.search(path.name))
     remark = (
         f"{path.name} is taken to be synthetic, as its name says. A column synthetic, of yes or "
         "no, would settle it."
     )
-    return Source(_labelled(table, named), file=path, remarks=(remark,) if named else ())
+    return Source(_marked_if_synthetic(table, named), file=path, remarks=(remark,) if named else ())
 
 
 def read_source(given: Path | pd.DataFrame, out: Path | None, how: Reading) -> Source:

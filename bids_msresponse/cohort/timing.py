@@ -17,9 +17,8 @@ IMPOSSIBLE_FOLLOW_UP = 25.0  # Years: longer than any treated cohort has been sc
 LONG_FOLLOW_UP = 5.9  # Six months, as the shortest trials last.
 SITE_RATIO = 6.0  # Half of the twelve by which a site in months differs from the others.
 MIN_PATIENTS = 8  # For a rate of atrophy to be judged alone.
-# As shares a year. MS takes 0.5% to 1.3% of the brain, so a twelfth of that is under the first.
-# Healthy adults lose about the second, which a confidence limit has to exclude.
-STILL, AGEING = 0.0015, 0.0025
+LEAST_YEARLY_LOSS = 0.0015  # MS takes 0.5% to 1.3% of the brain a year; a twelfth is under this.
+HEALTHY_YEARLY_LOSS = 0.0025  # A confidence limit has to exclude what ageing alone takes.
 
 
 def _years(later: pd.Series, earlier: pd.Series) -> pd.Series:
@@ -162,11 +161,13 @@ def check_years(table: pd.DataFrame, source: str) -> None:
         others = courses.loc[courses["site"] != site].groupby("site")["follow_up"].median().median()
         rates = own["rate"].dropna()
         rate = abs(rates.mean())
+        shrinking = rate >= LEAST_YEARLY_LOSS
+        slower_than_ageing = rate + 2 * rates.sem() < HEALTHY_YEARLY_LOSS
         if follow_up > IMPOSSIBLE_FOLLOW_UP:
             why = "longer than any treated cohort"
-        elif follow_up > SITE_RATIO * others and not rate >= STILL:
+        elif follow_up > SITE_RATIO * others and not shrinking:
             why = f"against {others:.1f} at the other sites"
-        elif len(rates) >= MIN_PATIENTS and rate < min(STILL, AGEING - 2 * rates.sem()):
+        elif len(rates) >= MIN_PATIENTS and not shrinking and slower_than_ageing:
             why = f"while their brains change by only {rate:.2%} a year"
         else:
             continue

@@ -102,14 +102,13 @@ def _label_sides(labels: Volume, midline_mm: float) -> dict[int, str | None]:
         np.bincount(values, weights)
         for weights in (None, x_mm < -MIDLINE_MARGIN_MM, x_mm > MIDLINE_MARGIN_MM)
     )
-    return {
-        label: "L"
-        if 2 * left[label] > size[label]
-        else "R"
-        if 2 * right[label] > size[label]
-        else None
-        for label in np.flatnonzero(size).tolist()
-    }
+
+    def side(label: int) -> str | None:
+        if left[label] > size[label] / 2:
+            return "L"
+        return "R" if right[label] > size[label] / 2 else None
+
+    return {label: side(label) for label in np.flatnonzero(size).tolist()}
 
 
 def _named_side(name: str) -> str | None:

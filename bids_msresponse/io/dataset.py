@@ -30,6 +30,7 @@ from bids_msresponse.io.sidecars import Sidecars
 LOCALISER = re.compile(r"^loc$|locali[sz]er|scout|survey", re.I)
 NATIVE_SPACES = (None, "orig", "T1w", "FLAIR", "native", "individual", "anat")
 SAME_VOXEL = 1.05  # Two reconstructions of one scan differ by less, from rounding in the header.
+WORST_TO_BEST_CORRECTION = ("no", "unknown", "2d", "yes", "3d")
 
 
 @dataclass(frozen=True)
@@ -163,7 +164,8 @@ def _choose(candidates: dict[str | None, list[Path]], sidecars: Sidecars) -> dic
     finest: dict[tuple, float] = defaultdict(lambda: np.inf)
     for path in scans:
         finest[kind(path)] = min(finest[kind(path)], voxel_ml[path])
-    before_size: list[Callable] = [
+    # Each merit breaks the ties of those before it, and the size of the voxels breaks theirs.
+    merits: list[Callable] = [
         lambda path: np.isfinite(voxel_ml[path]),
         *map(visits_sharing, (suffix, enhanced, scan_kind, kind)),
         lambda path: suffix(path) != "UNIT1",
@@ -172,14 +174,14 @@ def _choose(candidates: dict[str | None, list[Path]], sidecars: Sidecars) -> dic
     ]
 
     def best(paths: list[Path]) -> Path:
-        for merit in before_size:
+        for merit in merits:
             most = max(map(merit, paths))
             paths = [path for path in paths if merit(path) == most]
         smallest = min(finest[kind(path)] for path in paths)
         return max(
             (path for path in paths if finest[kind(path)] <= SAME_VOXEL * smallest),
             key=lambda path: (
-                ("no", "unknown", "2d", "yes", "3d").index(scans[path].gradient_correction),
+                WORST_TO_BEST_CORRECTION.index(scans[path].gradient_correction),
                 -scans[path].echo,
                 scans[path].contrast_agent == "no",
                 scan_kind(path),
