@@ -58,7 +58,7 @@ class Archive:
         return self.study.visits["first_visit_year"].to_numpy() + 0.5 + self.study.panel.years
 
     @cached_property
-    def _dried(self) -> np.ndarray:
+    def _after_steroids(self) -> np.ndarray:
         """(visit,): whether steroids had just shrunk the brain."""
         days = self.study.visits.reindex(columns=["days_since_steroids"]).to_numpy()[:, 0]
         return days <= STEROID_DAYS
@@ -69,7 +69,7 @@ class Archive:
         patient, years = self.study.panel.patient, self.study.panel.years
         since_start = years[:, None] - self.histories.start[patient]
         settling = ((since_start > 0) & (since_start < self.settled_years)).any(axis=1)
-        return ~self._dried & ~settling
+        return ~self._after_steroids & ~settling
 
     @cached_property
     def corrected(self) -> np.ndarray:
@@ -84,9 +84,10 @@ class Archive:
             panel.patient, panel.years - RELAPSE_YEARS, panel.years
         )
         volumes = np.array(list(map(is_volume, study.measures.names)), float)
-        swollen = np.outer((relapses > 0) & ~self._dried, volumes)
-        dried = np.outer(self._dried, volumes)
-        regressor = less_part_along(*map(study.offsets.residuals, (swollen, dried)))
+        swollen = np.outer((relapses > 0) & ~self._after_steroids, volumes)
+        shrunk = np.outer(self._after_steroids, volumes)
+        # The coefficient of `swollen`, adjusted for the lines, the offsets and `shrunk`.
+        regressor = less_part_along(*map(study.offsets.residuals, (swollen, shrunk)))
         swelling = divide((regressor * study.corrected).sum(axis=0), (regressor**2).sum(axis=0))
         return study.corrected - swollen * swelling
 
@@ -129,9 +130,8 @@ class Archive:
 
         Returns each pair's row of `zeros`, each pair's visit, and each row's first pair.
         """
-        counts = (
-            np.searchsorted(self.study.panel.patient, zeros.patient, side="right") - zeros.visit
-        )
+        past_last_visit = np.searchsorted(self.study.panel.patient, zeros.patient, side="right")
+        counts = past_last_visit - zeros.visit
         row, first = np.repeat(np.arange(len(zeros)), counts), np.cumsum(counts) - counts
         return row, np.arange(len(row)) + (zeros.visit - first)[row], first
 

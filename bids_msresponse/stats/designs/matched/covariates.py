@@ -16,6 +16,8 @@ LEVELS = {
     "brain_ml": "brain over intracranial volume (log)",
 }
 CALENDAR = "calendar year"
+MOST_RELAPSES, LONGEST_GAP_YEARS, SHORTEST_GAP_YEARS = 4, 3, 0.5
+"""Caps, which keep a few extreme histories from deciding a coefficient."""
 
 
 def _earlier_slope(values: pd.Series, years: pd.Series, patient: np.ndarray) -> pd.Series:
@@ -36,15 +38,14 @@ def _from_scans(archive: Archive) -> pd.DataFrame:
     years, patient = pd.Series(panel.years), panel.patient
     measured = pd.DataFrame(study.measures.values, columns=names)
     corrected = pd.DataFrame(study.corrected, columns=names).where(measured.notna())
-    seen = {"years since the last scan": years.groupby(patient).diff().clip(upper=3)}
-
-    new = archive.new_lesions
-    seen |= {
+    new, gap_years = archive.new_lesions, years.groupby(patient).diff()
+    seen = {
+        "years since the last scan": gap_years.clip(upper=LONGEST_GAP_YEARS),
         "new lesions at this scan (log)": np.log1p(new),
         "any new lesion at this scan": (new >= 1).where(new.notna()),
         "three or more new lesions at this scan": (new >= 3).where(new.notna()),
         "new lesions a year since the last scan (log)": np.log1p(
-            new / years.groupby(patient).diff().clip(lower=0.5)
+            new / gap_years.clip(lower=SHORTEST_GAP_YEARS)
         ),
         "new lesions at the scan before (log)": np.log1p(new.groupby(patient).shift()),
         "earlier rate of new lesions": _earlier_slope(
@@ -83,22 +84,20 @@ def _relapse_before_the_start(zeros: TimeZeros, histories: Histories) -> np.ndar
 def _from_registry(zeros: TimeZeros, histories: Histories) -> pd.DataFrame:
     patient, years = zeros.patient, zeros.years
 
-    def relapses(earliest: float, latest: float = 0) -> np.ndarray:
-        return histories.relapses.count(patient, years - earliest, years - latest)
+    def relapses(from_years_ago: float, to_years_ago: float = 0) -> np.ndarray:
+        return histories.relapses.count(patient, years - from_years_ago, years - to_years_ago)
 
     since_edss, edss = histories.edss.last(patient, years)
     _, earlier_edss = histories.edss.last(patient, years - EDSS_VALID_YEARS / 2)
     edss = np.where(since_edss <= EDSS_VALID_YEARS, edss, np.nan)
+    recent_steroids = histories.steroids.count(patient, years - RELAPSE_YEARS, years)
     known = {
-        "relapses in the last year": np.minimum(relapses(1), 4),
+        "relapses in the last year": np.minimum(relapses(1), MOST_RELAPSES),
         "any relapse in the last year": relapses(1) > 0,
         "a relapse in the last three months": relapses(RELAPSE_YEARS) > 0,
-        "relapses in the year before that": np.minimum(relapses(2, 1), 4),
+        "relapses in the year before that": np.minimum(relapses(2, 1), MOST_RELAPSES),
         "a relapse between the scan and the start": _relapse_before_the_start(zeros, histories),
-        "steroids in the last three months": histories.steroids.count(
-            patient, years - RELAPSE_YEARS, years
-        )
-        > 0,
+        "steroids in the last three months": recent_steroids > 0,
         "EDSS": edss,
         "rise in EDSS": edss - earlier_edss,
         "years on the current treatment (log)": np.log1p(zeros.years_on_current),

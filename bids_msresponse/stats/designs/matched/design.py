@@ -13,15 +13,16 @@ from bids_msresponse.settings import Analysis
 from bids_msresponse.stats.designs.design import MIN_PATIENTS, Design, Evidence
 from bids_msresponse.stats.designs.matched.archive import Archive
 from bids_msresponse.stats.designs.matched.covariates import history_at
-from bids_msresponse.stats.designs.matched.eligibility import Eligibility, eligibility
+from bids_msresponse.stats.designs.matched.eligibility import (
+    RELAPSES_ON_RECORD,
+    Eligibility,
+    eligibility,
+)
 from bids_msresponse.stats.designs.matched.exposure import exposure
 from bids_msresponse.stats.designs.matched.g_estimation import FollowUp, g_estimate
 from bids_msresponse.stats.designs.matched.pairs import match_pairs, paired_study
 from bids_msresponse.stats.designs.matched.propensity import Propensity
-from bids_msresponse.stats.designs.matched.time_zeros import (
-    STAYED,
-    TimeZeros,
-)
+from bids_msresponse.stats.designs.matched.time_zeros import STAYED, TimeZeros
 from bids_msresponse.stats.lines import observed
 from bids_msresponse.stats.records import Checks, Wording
 from bids_msresponse.stats.settling import settled_years
@@ -35,6 +36,8 @@ LEAST_SHARE_OF_STARTERS = 0.15
 """With less overlap than this, the estimate would be for a few untypical starters."""
 LARGEST_IMBALANCE = 0.25
 """Rubin's (2001) limit on a standardised difference, past which regression cannot be trusted."""
+LEAST_SHARE_OF_PRECISION = 0.25
+"""A measure whose missing visits leave its slope less than this is unknown at that time zero."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,10 +107,16 @@ class Matched(Design):
         )
 
     def _decision(self, rows: np.ndarray, drugs: list[int]) -> Propensity:
+        """Fit the chance of starting one of `drugs`, at the time zeros in the mask `rows`."""
         zeros = self._zeros
-        treated, site = np.isin(zeros.decision, drugs), self.study.panel.site[zeros.patient]
-        arguments = zeros.patient, treated, self._precision_weight, self._history, site
-        return Propensity.fit(np.flatnonzero(rows), *arguments)
+        return Propensity.fit(
+            rows=np.flatnonzero(rows),
+            patient=zeros.patient,
+            treated=np.isin(zeros.decision, drugs),
+            precision_weight=self._precision_weight,
+            history=self._history,
+            site=self.study.panel.site[zeros.patient],
+        )
 
     @cached_property
     def propensity(self) -> Propensity:
@@ -139,7 +148,7 @@ class Matched(Design):
         study, zeros, (drug, versus) = self.study, self._zeros, self._drugs
         others, with_steps = self._other_decisions(), self.settings.rebaseline > 0
         lines, visit = self.archive.follow_up(zeros, observed(study.measures.values))
-        values = self.archive.corrected
+        values, full_precision = self.archive.corrected, self.archive.precision[zeros.visit, None]
         later = FollowUp(
             lines=lines,
             changes=values[visit] - values[zeros.visit[lines.group]],
@@ -147,7 +156,7 @@ class Matched(Design):
                 exposure(self.archive, list(own), zeros, lines.group, visit)
                 for own in (drug, *others)
             ],
-            known=lines.precision >= self.archive.precision[zeros.visit, None] / 4,
+            known=lines.precision >= LEAST_SHARE_OF_PRECISION * full_precision,
             with_steps=with_steps,
         )
         decisions = [self.propensity, *others.values()]
@@ -172,7 +181,7 @@ class Matched(Design):
                 "Doctors switch patients whose scans show new lesions, and this table has no "
                 "measure of lesions, so the groups cannot be made alike. Add new_lesion_count."
             )
-        if not steps["time_zeros"].iloc[1]:
+        if not steps.set_index("step")["time_zeros"][RELAPSES_ON_RECORD]:
             return (
                 "Doctors switch patients who relapse, and relapses are not on record, or only for "
                 "those who started the drug, so the groups cannot be made alike. Give every "

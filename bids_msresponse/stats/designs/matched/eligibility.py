@@ -14,6 +14,10 @@ LEAST_PRECISION = 0.1
 """Of a slope, in years²: two scans five months apart."""
 LEAST_SHARE_UNSWITCHED = 0.1
 """Of a site's patients. With fewer who never switch, it archived only those who did."""
+LEAST_RELATIVE_RISK, TELLING_RELAPSES = 0.25, 5
+"""If so many non-starters would have relapsed even at this share of the starters' risk, and none
+is on record, then theirs were not recorded."""
+RELAPSES_ON_RECORD = "the site has relapses on record for all its patients"
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,9 +53,10 @@ def _has_relapses(study: Study, histories: Histories, ever: np.ndarray) -> np.nd
     relapsed = np.isfinite(histories.relapses.years[:, 0])
     starters, others = (np.bincount(site, group, sites) for group in (ever, ~ever))
     among_starters, among_others = (np.bincount(site, relapsed & g, sites) for g in (ever, ~ever))
-    # At a quarter of the starters' share, five of the others would have relapsed.
-    expected = others * among_starters / np.maximum(starters, 1) / 4
-    return (among_starters + among_others > 0) & ((among_others > 0) | (expected < 5))
+    expected = others * among_starters / np.maximum(starters, 1) * LEAST_RELATIVE_RISK
+    return (among_starters + among_others > 0) & (
+        (among_others > 0) | (expected < TELLING_RELAPSES)
+    )
 
 
 def eligibility(archive: Archive, drug: list[int], versus: list[int]) -> Eligibility:
@@ -70,6 +75,7 @@ def eligibility(archive: Archive, drug: list[int], versus: list[int]) -> Eligibi
     kept, steps, last_step = np.ones(len(scans), bool), [], np.full(patients, "", object)
 
     def require(step: str, met: np.ndarray) -> None:
+        """Keep only the scans at which it is `met`, and count who is left."""
         nonlocal kept
         before, kept = np.bincount(patient, kept, patients) > 0, kept & met
         last_step[before & (np.bincount(patient, kept, patients) == 0)] = step
@@ -77,11 +83,12 @@ def eligibility(archive: Archive, drug: list[int], versus: list[int]) -> Eligibi
         steps.append((step, kept.sum(), *counts))
 
     def where_some(group: np.ndarray, key: np.ndarray) -> np.ndarray:
+        """Return the scans that share their `key` with a kept scan of the `group`."""
         return np.isin(key, key[kept & group])
 
     require("a scan with a date and a treatment history", kept)
     recorded = _has_relapses(study, histories, np.isfinite(first_start))
-    require("the site has relapses on record for all its patients", recorded[site])
+    require(RELAPSES_ON_RECORD, recorded[site])
     require("the drugs in question not yet had", scans.years <= first_start[patient])
     require("an earlier scan, to show what is new", np.diff(patient, prepend=-1) == 0)
     switches = (histories.start >= 0) & np.isfinite(histories.start)

@@ -23,6 +23,7 @@ without them (Bell and McCaffrey 2002). The plain sandwich is too narrow with th
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 
 import numpy as np
 
@@ -35,7 +36,11 @@ from bids_msresponse.stats.designs.matched.propensity import PENALTY, Propensity
 from bids_msresponse.stats.lines import LineFits
 from bids_msresponse.stats.study import Study
 
-REFILLS = 3
+EM_ITERATIONS = 3
+SLOPE = 0
+"""The place of the slope among `FollowUp.summaries`. The intercept follows it."""
+LEAST_SHARE_OF_INFORMATION = 1e-3
+"""Of the mean. It is that of a patient who bears only on another drug's effect."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +57,8 @@ class FollowUp:
         To each class of drugs. The one in question is first, and any that it is compared with next.
     known : (time zero, measure) bool array
         Whether the measure has a line worth using.
+    with_steps : bool
+        Whether each drug has a `step`, and so an equation for the intercept.
     """
 
     lines: LineFits
@@ -66,14 +73,14 @@ class FollowUp:
         steps = [own.started for own in self.exposures] if self.with_steps else []
         return np.column_stack([*(own.dose for own in self.exposures), *steps])
 
-    def summed(self, kind: int, rows: np.ndarray, weight: np.ndarray) -> np.ndarray:
-        """Return (measure, parameter) sums of the regressors' slopes (`kind` 0) or intercepts (1).
+    def summed(self, summary: int, rows: np.ndarray, weight: np.ndarray) -> np.ndarray:
+        """Return (measure, parameter) sums of one of the `summaries` of the regressors.
 
         The sums are over those `rows` of the time zeros, by `weight`, where a measure is known.
         """
         by_row = np.zeros(len(self.known))
         by_row[rows] = weight
-        by_pair = (by_row[:, None] * self.known)[self.lines.group] * self.summaries[kind]
+        by_pair = (by_row[:, None] * self.known)[self.lines.group] * self.summaries[summary]
         shape = self.changes.shape[1], self.regressors.shape[1]
         return np.broadcast_to(by_pair.T @ self.regressors, shape)
 
@@ -86,25 +93,35 @@ class FollowUp:
 
 
 class _Adjustment:
-    """The regression on the history for one decision, and its instrument w * (A - p)."""
+    """The regression on the history for one decision, and its instrument w * (A - p).
+
+    Attributes
+    ----------
+    root_weight : (row,) array
+        The root of w p (1 - p), by which the rows of `design` are multiplied.
+    raw_instrument, instrument : (row,) arrays
+        w * (A - p), before and after the part that the history explains is taken out.
+    left_out_instrument : (row,) array
+        Times the residuals, it gives each patient's term in the sandwich.
+    """
 
     def __init__(self, propensity: Propensity, patients: int) -> None:
         self.rows, self.by_patient = propensity.rows, sum_by(propensity.patient, patients)
         chance, weight = propensity.chance, propensity.precision_weight
-        self.root = np.sqrt(weight * np.maximum(chance * (1 - chance), 1e-9))
-        self.design = propensity.design * self.root[:, None]
+        self.root_weight = np.sqrt(weight * np.maximum(chance * (1 - chance), 1e-9))
+        self.design = propensity.design * self.root_weight[:, None]
         gram = self.design.T @ self.design
-        inverse = np.linalg.inv(
-            gram + np.diag(PENALTY * weight.mean() * (np.arange(len(gram)) > 0))
-        )
-        self.to_coefficients = inverse @ self.design.T
+        penalty = PENALTY * weight.mean() * (np.arange(len(gram)) > 0)  # Not on the intercept.
+        self.to_coefficients = np.linalg.inv(gram + np.diag(penalty)) @ self.design.T
 
         # The penalty leaves the chances slightly off balance. This takes the rest out.
-        instrument = weight * (propensity.treated - chance) / self.root
-        self.raw = self.root * instrument
+        instrument = weight * (propensity.treated - chance) / self.root_weight
+        self.raw_instrument = self.root_weight * instrument
         instrument -= self.design @ (self.to_coefficients @ instrument)
-        self.instrument = self.root * instrument
-        self.left_out_instrument = self.root * self._as_if_left_out(instrument, propensity.patient)
+        self.instrument = self.root_weight * instrument
+        self.left_out_instrument = self.root_weight * self._as_if_left_out(
+            instrument, propensity.patient
+        )
 
     def _as_if_left_out(self, instrument: np.ndarray, patient: np.ndarray) -> np.ndarray:
         """Return (I - H)⁻¹ times each patient's `instrument`; H is their part of the hat matrix."""
@@ -118,17 +135,22 @@ class _Adjustment:
         return inflated
 
     def residuals(self, values: np.ndarray, known: np.ndarray) -> np.ndarray:
-        """Return (row, measure) `values` less their regression on the history; 0 where unknown.
+        """Return its rows of (time zero, measure) `values`, less their regression on the history.
 
-        Unknown values are filled with their fit a few times over, which is the EM algorithm, so
-        that one decomposition serves all measures.
+        Unknown values give 0. They are filled with their fit a few times over, which is the EM
+        algorithm, so that one decomposition serves all measures.
         """
-        root = self.root[:, None]
+        values, known, root = values[self.rows], known[self.rows], self.root_weight[:, None]
         fitted = divide((known * root**2 * values).sum(axis=0), (known * root**2).sum(axis=0))
-        for _ in range(1 if known.all() else REFILLS):
+        for _ in range(1 if known.all() else EM_ITERATIONS):
             filled = np.where(known, values, fitted)
             fitted = self.design @ (self.to_coefficients @ (root * filled)) / root
         return known * (values - fitted)
+
+    def patient_terms(self, values: np.ndarray, known: np.ndarray) -> np.ndarray:
+        """Return each patient's part of the estimating equation, as (patient, measure)."""
+        residuals = self.residuals(values, known)
+        return self.by_patient @ (self.left_out_instrument[:, None] * residuals)
 
 
 def _without_outliers(values: np.ndarray, known: np.ndarray, weight: np.ndarray) -> np.ndarray:
@@ -156,16 +178,22 @@ class _Solution:
 def _solve(
     follow_up: FollowUp, decisions: list[Propensity], precision_weight: np.ndarray, patients: int
 ) -> _Solution:
+    """Solve for every measure. There is an equation for each decision and each summary.
+
+    In the subscripts, m is a measure, p a parameter, e an equation and n a patient.
+    """
     lines, known = follow_up.lines, follow_up.known
     adjustments = [_Adjustment(decision, patients) for decision in decisions]
     outcomes = [
         _without_outliers(lines.total @ (summary * follow_up.changes), known, precision_weight)
         for summary in follow_up.summaries
     ]
-    equations = [(kind, adjustment) for kind in range(len(outcomes)) for adjustment in adjustments]
-    sums = [a.raw @ a.residuals(outcomes[k][a.rows], known[a.rows]) for k, a in equations]
-    jacobian = np.stack([follow_up.summed(k, a.rows, a.instrument) for k, a in equations], axis=1)
-    inverse = np.linalg.pinv(jacobian, rcond=1e-8)
+    equations = list(product(range(len(outcomes)), adjustments))
+    sums, jacobian = [], []
+    for summary, adjustment in equations:
+        sums.append(adjustment.raw_instrument @ adjustment.residuals(outcomes[summary], known))
+        jacobian.append(follow_up.summed(summary, adjustment.rows, adjustment.instrument))
+    inverse = np.linalg.pinv(np.stack(jacobian, axis=1), rcond=1e-8)
     estimates = np.einsum("mpe,em->pm", inverse, np.array(sums))
 
     removed = follow_up.regressors @ estimates
@@ -174,12 +202,10 @@ def _solve(
         for outcome, summary in zip(outcomes, follow_up.summaries, strict=True)
     ]
     terms = [
-        a.by_patient
-        @ (a.left_out_instrument[:, None] * a.residuals(untreated[k][a.rows], known[a.rows]))
-        for k, a in equations
+        adjustment.patient_terms(untreated[summary], known) for summary, adjustment in equations
     ]
     influences = np.einsum("mpe,enm->pnm", inverse, np.array(terms))
-    return _Solution(list(map(Estimate, estimates, influences)), untreated[0])
+    return _Solution(list(map(Estimate, estimates, influences)), untreated[SLOPE])
 
 
 def _rates(
@@ -198,7 +224,7 @@ def _rates(
 
     untreated = mean_slope(solution.untreated_slopes[main.rows], np.ones((1, 1)), weight)
     regressor_slopes = divide(
-        follow_up.summed(0, main.rows, main.overlap_weight).T, weight.sum(axis=0)
+        follow_up.summed(SLOPE, main.rows, main.overlap_weight).T, weight.sum(axis=0)
     )
     through_parameters = sum(
         slope * parameter.influence
@@ -242,13 +268,13 @@ def g_estimate(
     solution = _solve(follow_up, decisions, precision_weight, patients)
     treated, comparator = _rates(follow_up, solution, main, against_drug, patients)
 
-    # Patients who bear only on another drug's effect are in too, with next to no information.
     used = np.isin(np.arange(patients), np.concatenate([own.patient for own in decisions]))
     by_zero = main.precision_weight * (main.treated - main.chance) ** 2
     information = sum_by(main.patient, patients) @ (by_zero[:, None] * follow_up.known[main.rows])
-    information = information[used] + 1e-3 * information.mean(axis=0)
+    information = information[used] + LEAST_SHARE_OF_INFORMATION * information.mean(axis=0)
     share = divide(information, information.sum(axis=0))
     influence = (treated.influence - comparator.influence)[used]
+    # Each score is the patient's influence plus their share of the estimate, and they sum to it.
     scores = influence + share * (treated.value - comparator.value - influence.sum(axis=0))
     contrast = SignFlipContrast.plain(scores, share, study.panel.site[used], study.trends.noise())
 

@@ -32,14 +32,14 @@ def match_pairs(propensity: Propensity, calendar: np.ndarray, site: np.ndarray) 
     (pair, 2) int array
         The starter's and the comparator's positions in `propensity.rows`.
     """
-    odds, patient = logit(np.clip(propensity.chance, 1e-9, 1 - 1e-9)), propensity.patient
-    free, pairs = np.ones(len(odds), bool), []
+    log_odds, patient = logit(np.clip(propensity.chance, 1e-9, 1 - 1e-9)), propensity.patient
+    free, pairs = np.ones(len(log_odds), bool), []
     starters = np.flatnonzero(propensity.treated)
     for starter in starters[np.argsort(calendar[starters], kind="stable")]:
         candidates = free & ~propensity.treated & (patient != patient[starter])
         candidates &= (site == site[starter]) & (calendar >= calendar[starter])
-        distance = np.where(candidates, np.abs(odds - odds[starter]), np.inf)
-        if free[starter] and distance.min() <= CALIPER * odds.std():
+        distance = np.where(candidates, np.abs(log_odds - log_odds[starter]), np.inf)
+        if free[starter] and distance.min() <= CALIPER * log_odds.std():
             pairs.append((starter, distance.argmin()))
             free &= ~np.isin(patient, patient[list(pairs[-1])])
     return np.array(pairs, int).reshape(-1, 2)

@@ -133,12 +133,12 @@ class Propensity:
                 moments(weight * group) for group in (self.treated, ~self.treated)
             )
             spread = np.sqrt((own_variance + other_variance) / 2) if spread is None else spread
+            ratio = own_variance / np.where(other_variance > 0, other_variance, np.nan)
             table |= {
                 f"treated_{stage}": treated,
                 f"comparator_{stage}": comparator,
                 f"smd_{stage}": divide(treated - comparator, spread),
-                f"variance_ratio_{stage}": own_variance
-                / np.where(other_variance > 0, other_variance, np.nan),
+                f"variance_ratio_{stage}": ratio,
             }
         return pd.DataFrame(table)
 
@@ -155,7 +155,7 @@ class Propensity:
         """Summarise how far the groups could be made alike."""
         weight = self.overlap_weight
         groups = [np.bincount(self.patient, weight * g) for g in (self.treated, ~self.treated)]
-        effective = [float(divide(own.sum() ** 2, own @ own)) for own in groups]
+        effective = [float(divide(own.sum() ** 2, own @ own)) for own in groups]  # Kish's sizes.
         return Overlap(
             starters=len(np.unique(self.patient[self.treated])),
             comparators=len(np.unique(self.patient[~self.treated])),

@@ -10,6 +10,7 @@ from scipy import stats
 
 from bids_msresponse.cohort.schema import PATIENT_KEY
 from bids_msresponse.errors import InputError
+from bids_msresponse.io.names import natural
 from bids_msresponse.io.tables import numbers_if_all
 
 CONTROL_NAMES = ("control", "placebo")
@@ -17,6 +18,7 @@ DOSE_IN_NAME = re.compile(r"(?<![\w.,])(\d+(?:\.\d+)?)[ _]?(mg/kg|mg|mcg|ug|µg|
 SMALL_SITE_PER_ARM = 4
 """A site with fewer patients for each arm would often lack one, and lose its patients."""
 UNEVEN_SITES_P = 0.01
+"""Of a chi-squared test of the small sites' arms. Below it, those sites stay apart."""
 
 
 def arm_names(table: pd.DataFrame) -> list[str]:
@@ -47,8 +49,9 @@ class Arms:
         """Take them from visits that all have an arm. Active arms go in the order of names."""
         written = visits.groupby(PATIENT_KEY)["arm"].first()
         spelling = written.groupby(written.str.casefold()).min()
-        control = max(_control_names(control_arm), key=spelling.index.__contains__)
-        active = sorted(spelling.index.drop(control, errors="ignore"), key=_natural_order)
+        usual = _control_names(control_arm)
+        control = next((name for name in usual if name in spelling.index), usual[0])
+        active = sorted(spelling.index.drop(control, errors="ignore"), key=natural)
         keys = [control, *active]
         number = pd.Index(keys).get_indexer(pd.Index(written.str.casefold()))
         return cls([spelling.get(key, key) for key in keys], number)
@@ -82,11 +85,6 @@ def _doses_in(texts: Iterable[str]) -> np.ndarray:
     alike = len({DOSE_IN_NAME.sub(r"\2", text) for text in texts[1:]}) == 1
     stated = map(DOSE_IN_NAME.findall, texts)
     return np.array([float(own[0][0]) if len(own) == 1 and alike else np.nan for own in stated])
-
-
-def _natural_order(name: str) -> list:
-    """`5 mg` comes before `20 mg`."""
-    return [float(part) if k % 2 else part for k, part in enumerate(re.split(r"(\d+)", name))]
 
 
 def site_groups(site: np.ndarray, arms: Arms) -> np.ndarray:

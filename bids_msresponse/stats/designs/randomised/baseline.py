@@ -57,7 +57,8 @@ def _alike_p(ranks: np.ndarray, in_arm: np.ndarray, stratum: np.ndarray) -> floa
     z = sums[varies] / np.sqrt(np.diag(covariance)[varies])
     one_by_one = 2 * stats.norm.sf(np.abs(z).max()) * varies.sum()
     solution, _, rank, _ = np.linalg.lstsq(covariance, sums, rcond=1e-9)
-    return 2 * min(one_by_one, stats.chi2.sf(sums @ solution, rank))
+    omnibus = stats.chi2.sf(sums @ solution, rank)
+    return 2 * min(one_by_one, omnibus)  # Bonferroni's correction again, for the two tests.
 
 
 def baseline_p(study: Study, arm: np.ndarray, stratum: np.ndarray) -> float:
@@ -65,8 +66,9 @@ def baseline_p(study: Study, arm: np.ndarray, stratum: np.ndarray) -> float:
     ranks = _baseline_figures(study).astype(float).round(9).rank(pct=True)
     known = ranks.notna().to_numpy(float)
     centred = centred_within(ranks.fillna(0).to_numpy(), known, stratum) * known
-    tested = range(arm.max() + 1) if arm.max() > 1 else [1]
-    return float(min(len(tested) * min(_alike_p(centred, arm == k, stratum) for k in tested), 1))
+    tested = range(arm.max() + 1) if arm.max() > 1 else [1]  # Two arms make one test.
+    smallest = min(_alike_p(centred, arm == number, stratum) for number in tested)
+    return float(min(len(tested) * smallest, 1))
 
 
 def baseline_table(study: Study, arms: Arms, named: pd.DataFrame) -> pd.DataFrame:

@@ -51,10 +51,11 @@ def new_lesion_rates(study: Study, arms: Arms, covariates: np.ndarray) -> pd.Dat
         in_arm = counts["arm"].to_numpy()[:, None] == fitted[1:].to_numpy()
         design = np.column_stack([np.ones(len(counts)), in_arm, covariates[counts.index]])
         fit = negative_binomial(counts["lesions"].to_numpy(), design, counts["years"].to_numpy())
-        ratio, error = (own[1 : len(fitted)] for own in (fit.coefficients, fit.standard_errors))
-        limits = np.exp(ratio[:, None] + error[:, None] * [0, -Z95, Z95])
+        arm_terms = slice(1, len(fitted))
+        log_ratio, error = fit.coefficients[arm_terms], fit.standard_errors[arm_terms]
+        limits = np.exp(log_ratio[:, None] + error[:, None] * [0, -Z95, Z95])
         table.loc[fitted[1:], ["rate_ratio", "low", "high"]] = limits
-        table.loc[fitted[1:], "p_value"] = 2 * stats.norm.sf(np.abs(ratio / error))
+        table.loc[fitted[1:], "p_value"] = 2 * stats.norm.sf(np.abs(log_ratio / error))
         table["dispersion"] = fit.dispersion
     return table.set_axis(arms.names).rename_axis("arm").reset_index()
 
@@ -67,7 +68,7 @@ def planned_visits(years: np.ndarray) -> np.ndarray:
     peaks, _ = signal.find_peaks(
         np.pad(density, 1), prominence=LEAST_SHARE_AT_A_VISIT * density.max()
     )
-    return (peaks - 2) * step
+    return (peaks - 2) * step  # Less the two bins of padding, which let an end be a peak.
 
 
 def _against_control(own: pd.Series, control: pd.Series) -> dict[str, float]:

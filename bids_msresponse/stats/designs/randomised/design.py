@@ -90,6 +90,7 @@ class Randomised(Design):
         return strata_of(self.study.panel.site, self.arms, factors)
 
     def _follow_up_lines(self, stepped: np.ndarray) -> LineFits:
+        """Each period's lines: from baseline, or for the `stepped` measures from after the step."""
         study, present = self.study, self.study.offsets.lines.present
         if stepped.any():
             settled = study.panel.years >= settled_years(self.settings.rebaseline)
@@ -102,12 +103,14 @@ class Randomised(Design):
 
         Volumes all go one way, so that their sum has one meaning.
         """
-        study, every = self.study, with_step(self.study.measures, self.settings.rebaseline)
-        settled, arm = self._follow_up_lines(every), self.arms.number[study.periods.patient]
-        fewest = (np.eye(len(self.arms.names))[arm].T @ settled.has_slope).min(axis=0)
+        study = self.study
+        settles = with_step(study.measures, self.settings.rebaseline)
+        settled = self._follow_up_lines(settles)
+        in_arm = np.eye(len(self.arms.names))[self.arms.number[study.periods.patient]]
+        enough_patients = (in_arm.T @ settled.has_slope).min(axis=0) >= MIN_PATIENTS
         whole = study.period_lines.precision.sum(axis=0)
-        kept = settled.precision.sum(axis=0) >= LEAST_INFORMATION_KEPT * whole
-        stepped = every & (fewest >= MIN_PATIENTS) & kept
+        enough_information = settled.precision.sum(axis=0) >= LEAST_INFORMATION_KEPT * whole
+        stepped = settles & enough_patients & enough_information
         volumes = np.array(list(map(is_volume, study.measures.names)))
         return np.where(volumes, stepped[volumes].any(), stepped)
 

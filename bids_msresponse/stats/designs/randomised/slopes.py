@@ -4,10 +4,9 @@ For each measure, patient i's slope is::
 
     slope_i = stratum_mean + adjustments . covariates_i + change[arm_i] + noise
 
-It is an analysis of covariance on summary slopes. The covariates are the
-measure's earlier slope, its baseline value, and the user's. The model is fitted without `change`,
-so nothing in a patient's score depends on their arm, and permuting the arms within strata gives an
-exact test.
+It is an analysis of covariance on summary slopes. The covariates are the measure's earlier slope,
+its baseline value, and the user's. The model is fitted without `change`, so nothing in a patient's
+score depends on their arm, and permuting the arms within strata gives an exact test.
 
 A slope runs from baseline. For the measures that settle, it runs in every arm from the first visit
 after `--rebaseline`, and the step is how far that line, taken back to baseline, misses it.
@@ -28,6 +27,7 @@ from bids_msresponse.stats.lines import LineFits
 from bids_msresponse.stats.study import Study
 
 ROUNDING = 1e-10
+"""A smaller residual is rounding error, which must not become a regressor or a score."""
 
 
 def against_control(number: int, arms: int) -> np.ndarray:
@@ -166,8 +166,8 @@ class SlopeModel:
     @cached_property
     def _control_rate(self) -> Estimate:
         """Everyone's mean rate, less each arm's change: the control's, at the mean covariates."""
-        rows = self.compared
-        weight = (self._weight / self._noise[1] ** 2)[rows]
+        (_, scale), rows = self._noise, self.compared
+        weight = (self._weight / scale**2)[rows]
         mean = Estimate.of_ratio(weight * self._slopes[rows], weight)
         value, influence = mean.value, mean.influence
         for number, contrast in enumerate(self._arm_contrasts, 1):
