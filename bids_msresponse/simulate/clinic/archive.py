@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from bids_msresponse.cohort.schema import YEAR_DAYS
 from bids_msresponse.io.tables import write_table
 from bids_msresponse.simulate.clinic.course import (
     BURDEN_PER_ML,
@@ -25,11 +26,13 @@ from bids_msresponse.simulate.clinic.course import (
 from bids_msresponse.simulate.clinic.doctors import Doctors
 from bids_msresponse.simulate.clinic.regions import Regions
 
-MONTH_DAYS = 365.25 / 12
+MONTH_DAYS = YEAR_DAYS / 12
 START_DAY, RELAPSE_DAY, STEROID_DAY, SCAN_DAY = 2, 8, 11, 24
 """The order of things within a month."""
 SCANNERS = np.array(["older 1.5 T", "newer 1.5 T", "3 T"])
+THREE_TESLA = 2
 UPGRADE_MONTH = 100
+USUAL_ICV_ML, USUAL_BRAIN_ML = 1450, 1100
 FLUID_SWELLING = -4.0
 """Ventricles give way, several times over, to a brain that swells."""
 
@@ -50,7 +53,7 @@ class Clinic:
 
 
 @dataclass(frozen=True, eq=False)
-class Archive:
+class ClinicData:
     """A clinic's tables, as `group` takes them, and the truth that they hide.
 
     The truth is the drug's slowing of each end point, against staying and against the other drug.
@@ -88,11 +91,11 @@ def _volumes(
     offsets = rng.choice(regions.offsets, 2 * len(SCANNERS))
     upgraded = clinic.unrecorded_upgrade & (month >= UPGRADE_MONTH)
     # Two samples, each with a random sign, keep real noise's correlations and most of its tails.
-    samples = rng.choice(regions.noise, (2, len(patient))) * rng.choice(
-        [-1, 1], (2, len(patient), 1)
-    )
+    samples = rng.choice(regions.noise, (2, len(patient)))
+    samples = samples * rng.choice([-1, 1], (2, len(patient), 1))
+    own_size = 0.05 * rng.standard_normal(shape)
     return (
-        0.05 * rng.standard_normal(shape)[patient]
+        own_size[patient]
         - loss[:, None] * regions.yearly_loss * own_pace[patient]
         + course.swelling[month, patient, None] * swells
         + offsets[scanner]
@@ -110,7 +113,7 @@ def _lesion_measures(
     so_far = np.cumsum(course.lesions, axis=0)[month, patient]
     new = np.where(first, 0, np.diff(so_far, prepend=0))
     new_ml = rng.gamma(new, LESION_ML)
-    at_entry, finer = course.first_lesion_ml[patient], 1 + 0.05 * (scanner == 2)
+    at_entry, finer = course.first_lesion_ml[patient], 1 + 0.05 * (scanner == THREE_TESLA)
     count, ml = _running_total(np.column_stack([new, new_ml]), patient).T
     columns = {
         "lesion_ml": (at_entry + ml) * finer * rng.lognormal(0, 0.06, visits),
@@ -135,11 +138,10 @@ def visits_table(clinic: Clinic, course: Course, rng: np.random.Generator) -> pd
     years = (month - course.entry[patient]) * MONTH
     # Each patient moves to the 3 T scanner some day, and sooner once they are on a strong drug.
     moves = rng.uniform(40, 260, clinic.patients)[patient] - 40 * (course.drug[month, patient] >= 0)
-    scanner = np.where(
-        clinic.scanners_change & (month > moves), 2, rng.integers(0, 2, clinic.patients)[patient]
-    )
-    icv = rng.normal(1450, 120, clinic.patients)[patient]
-    volumes = np.exp(_volumes(clinic, course, scanner, rng)) * icv[:, None] / 1450
+    first_scanner = rng.integers(0, THREE_TESLA, clinic.patients)[patient]
+    scanner = np.where(clinic.scanners_change & (month > moves), THREE_TESLA, first_scanner)
+    icv = rng.normal(USUAL_ICV_ML, 120, clinic.patients)[patient]
+    volumes = np.exp(_volumes(clinic, course, scanner, rng)) * icv[:, None] / USUAL_ICV_ML
     names = clinic.regions.names
     sizes_ml = np.random.default_rng(0).lognormal(1.5, 0.6, len(names))
     table = pd.DataFrame(
@@ -155,7 +157,7 @@ def visits_table(clinic: Clinic, course: Course, rng: np.random.Generator) -> pd
             "scanner": SCANNERS[scanner],
             "synthetic": "yes",
             "icv_ml": icv,
-            "brain_ml": 1100 * volumes[:, -1],
+            "brain_ml": USUAL_BRAIN_ML * volumes[:, -1],
             **_lesion_measures(clinic, course, scanner, rng),
             **{f"vol_{name}": sizes_ml[k] * volumes[:, k] for k, name in enumerate(names)},
         }
@@ -201,16 +203,14 @@ def events_table(course: Course, rng: np.random.Generator) -> pd.DataFrame:
     return pd.concat(tables).sort_values(["participant_id", "date"], ignore_index=True)
 
 
-def simulate_archive(clinic: Clinic, seed: int) -> Archive:
+def simulate_archive(clinic: Clinic, seed: int) -> ClinicData:
     """Simulate one archive of that clinic. New seeds give new patients and scanner offsets."""
     rng = np.random.default_rng([seed, 4])
-    entry, drugs = (
-        rng.integers(0, 12 * (YEARS - 3), clinic.patients),
-        (clinic.drug, clinic.other_drug),
-    )
+    entry = rng.integers(0, 12 * (YEARS - 3), clinic.patients)  # Everyone can be followed 3 years.
+    drugs = clinic.drug, clinic.other_drug
     doctors = partial(Doctors, practice=clinic.practice, rng=rng)
     course = simulate_course(entry, 12 * YEARS, drugs, clinic.practice, doctors, rng)
-    return Archive(
+    return ClinicData(
         visits_table(clinic, course, rng),
         _treatments(clinic, course),
         events_table(course, rng),
@@ -219,7 +219,7 @@ def simulate_archive(clinic: Clinic, seed: int) -> Archive:
     )
 
 
-def write_archive(archive: Archive, folder: Path) -> list[Path]:
+def write_archive(archive: ClinicData, folder: Path) -> list[Path]:
     """Write the visits, the treatments and the events in `folder`, and return their paths."""
     paths = [folder / f"{name}.tsv" for name in ("visits", "treatments", "events")]
     for path in paths:

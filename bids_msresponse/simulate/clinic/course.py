@@ -32,6 +32,10 @@ BURDEN_PER_ML = 0.03
 REBOUND_MONTHS = 6
 PSEUDOATROPHY_YEARS = 0.12
 """The time constant of a drug's shrinking of the brain."""
+RELAPSE_SWELLING, EPISODE_SWELLING, STEROID_SHRINKING = 0.005, 0.001, 0.008
+"""As shares of the brain's volume. Steroids act only in the month in which they are given."""
+SWELLING_LEFT_MONTHLY = 0.55
+USUAL_AGE = 38
 TRUTH_MONTHS = (5, 54)
 """The months after a start over which the true slowing is taken."""
 
@@ -130,15 +134,16 @@ def _untreated_disease(course: Course, practice: Practice, rng: np.random.Genera
     """Fill in the rates without any drug, and who is followed. Returns the months of episodes."""
     months, patients = course.drug.shape
     episode = np.zeros((months, patients), bool)
+    # Episodes are a two-state Markov chain, which starts in its steady state.
     odds = EPISODES_A_YEAR * EPISODE_YEARS
     state = np.less(rng.random(patients), odds / (1 + odds))
     for month in range(months):
         flips = np.where(state, MONTH / EPISODE_YEARS, MONTH * EPISODES_A_YEAR)
         episode[month] = state = state ^ (rng.random(patients) < flips)
     years = (np.arange(months)[:, None] - course.entry) * MONTH
-    own = rng.lognormal(0, 0.6, patients) * np.exp(-0.015 * (course.age - 38))
+    frailty = rng.lognormal(0, 0.6, patients) * np.exp(-0.015 * (course.age - USUAL_AGE))
     fading = np.exp(-practice.fading * np.maximum(years, -2))
-    course.lesion_rate = LESIONS_A_YEAR * own * fading * np.where(episode, EPISODE_ACTIVITY, 1)
+    course.lesion_rate = LESIONS_A_YEAR * frailty * fading * np.where(episode, EPISODE_ACTIVITY, 1)
     course.degeneration = rng.lognormal(-0.05, 0.3, patients) * (1 + 0.01 * years)
     hazard = MONTH * practice.yearly_dropout * (1 + episode) * (years > 0)
     course.followed = (years >= 0) & (np.cumsum(rng.random(hazard.shape) < hazard, axis=0) == 0)
@@ -170,7 +175,7 @@ def simulate_course(
     course = Course(
         months=months,
         entry=entry,
-        age=np.clip(rng.normal(38, 9, patients), 18, 65),
+        age=np.clip(rng.normal(USUAL_AGE, 9, patients), 18, 65),
         duration=rng.gamma(2, 2.5, patients),
         first_lesion_ml=rng.lognormal(1.3, 0.8, patients),
         treated_first=rng.random(patients) >= practice.never_treated,
@@ -186,21 +191,21 @@ def simulate_course(
     for month in range(len(course.drug)):
         doctors.begin_month(month)
         drug = course.drug[month] = doctors.drug
-        stopped = course.drug[max(month - REBOUND_MONTHS, 0)]
+        earlier_drug = course.drug[max(month - REBOUND_MONTHS, 0)]
         rate = course.lesion_rate[month] * (1 - lesions[drug])
-        rate *= np.where(stopped != drug, rebound[stopped], 1)
+        rate *= np.where(earlier_drug != drug, rebound[earlier_drug], 1)
         course.lesions[month] = rng.poisson(rate * MONTH)
         relapsed = rng.random(patients) < RELAPSES_PER_LESION * rate * MONTH
         course.relapsed[month] = relapsed
         course.steroids[month] = relapsed & (rng.random(patients) < practice.steroids)
-        slow = course.degeneration[month] * (1 - degeneration[drug])
-        course.atrophy[month] = MONTH * _atrophy_rate(rate, slow)
+        degeneration_left = course.degeneration[month] * (1 - degeneration[drug])
+        course.atrophy[month] = MONTH * _atrophy_rate(rate, degeneration_left)
 
         to_shrink = np.maximum(to_shrink, pseudoatrophy[drug] * own_shrinking)
         shrunk += (to_shrink - shrunk) * (1 - np.exp(-MONTH / PSEUDOATROPHY_YEARS))
-        oedema = 0.55 * oedema + 0.005 * relapsed
-        course.swelling[month] = oedema + 0.001 * episode[month] - shrunk
-        course.swelling[month] -= 0.008 * course.steroids[month]
+        oedema = SWELLING_LEFT_MONTHLY * oedema + RELAPSE_SWELLING * relapsed
+        course.swelling[month] = oedema + EPISODE_SWELLING * episode[month] - shrunk
+        course.swelling[month] -= STEROID_SHRINKING * course.steroids[month]
         doctors.end_month(month)
     return course
 
@@ -220,6 +225,7 @@ def true_slowing(course: Course, drug: Drug, comparator: Drug, number: int = 0) 
     false_lesions = FALSE_NEW_LESIONS * course.scanned.sum() / (MONTH * course.followed.sum())
 
     def damage(given: Drug) -> np.ndarray:
+        """Return the expected (end point, month, patient) rates, in the order of `names`."""
         rate = course.lesion_rate * (1 - given.lesions * taking)
         rate *= np.where(rebounding, given.rebound, 1)
         atrophy = _atrophy_rate(rate, course.degeneration * (1 - given.degeneration * taking))

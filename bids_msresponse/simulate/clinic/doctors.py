@@ -7,7 +7,22 @@ treatment is confounded by the disease in all the ways that it is in a real arch
 import numpy as np
 from scipy.special import expit
 
-from bids_msresponse.simulate.clinic.course import FIRST_LINE, MONTH, YEARS, Course, Practice
+from bids_msresponse.simulate.clinic.course import (
+    FIRST_LINE,
+    MONTH,
+    USUAL_AGE,
+    YEARS,
+    Course,
+    Practice,
+)
+
+# The shortest and the longest delays, in months.
+SCAN_TO_SCAN = (8, 18)
+RELAPSE_TO_SCAN = (0, 2)
+DECISION_TO_START = (1, 3)
+START_TO_SCAN = (4, 9)
+TRIES_OTHER_DRUG = 0.6
+"""The chance that a patient who stops one drug starts the other."""
 
 
 class Doctors:
@@ -35,40 +50,68 @@ class Doctors:
         starting = changing & (self.next_drug != FIRST_LINE)
         self.drug = np.where(changing, self.next_drug, self.drug)
         self.started = np.where(starting, month, self.started)
-        soon = month + self.rng.integers(4, 10, len(self.drug))
-        self.next_scan = np.where(starting, soon, self.next_scan)
+        self.next_scan = np.where(starting, self._in_months(month, START_TO_SCAN), self.next_scan)
 
     def end_month(self, month: int) -> None:
         """Scan those who are due, and decide on the month's relapses and scans."""
-        course, practice, rng, size = self.course, self.practice, self.rng, len(self.drug)
-        relapsed, followed = course.relapsed[month], course.followed[month]
-        prompted = relapsed & (month > course.entry) & self._chance(practice.prompted_scans)
-        soon = np.minimum(self.next_scan, month + rng.integers(0, 3, size))
-        self.next_scan = np.where(prompted, soon, self.next_scan)
-        scanned = course.scanned[month] = followed & (self.next_scan <= month)
-        self.next_scan = np.where(scanned, month + rng.integers(8, 19, size), self.next_scan)
+        course = self.course
+        scanned = course.scanned[month] = self._scan(month)
         self.unseen_lesions += course.lesions[month]
-        new = self.unseen_lesions * (month > course.entry)
+        new_lesions = self.unseen_lesions * (month > course.entry)
+        yearly_relapses = course.relapsed[max(month - 11, 0) : month + 1].sum(axis=0)
 
-        relapses = course.relapsed[max(month - 11, 0) : month + 1].sum(axis=0)
+        undecided = course.followed[month] & (month > course.entry) & (self.change_month <= month)
+        self._consider_starting(month, undecided, yearly_relapses, new_lesions)
+        self._consider_stopping(month, undecided, yearly_relapses, new_lesions)
+
+        self.lesions_at_last_scan = np.where(scanned, new_lesions, self.lesions_at_last_scan)
+        self.unseen_lesions = np.where(scanned, 0, self.unseen_lesions)
+
+    def _in_months(self, month: int, delay: tuple[int, int]) -> np.ndarray:
+        """Draw a month for each patient, between the two ends of the `delay` from this one."""
+        return month + self.rng.integers(*delay, len(self.drug), endpoint=True)
+
+    def _scan(self, month: int) -> np.ndarray:
+        """Return who is scanned this month, and book their next scans."""
+        course = self.course
+        prompted = course.relapsed[month] & (month > course.entry)
+        prompted &= self._chance(self.practice.prompted_scans)
+        soon = np.minimum(self.next_scan, self._in_months(month, RELAPSE_TO_SCAN))
+        self.next_scan = np.where(prompted, soon, self.next_scan)
+        scanned = course.followed[month] & (self.next_scan <= month)
+        self.next_scan = np.where(scanned, self._in_months(month, SCAN_TO_SCAN), self.next_scan)
+        return scanned
+
+    def _consider_starting(
+        self, month: int, undecided: np.ndarray, relapses: np.ndarray, new_lesions: np.ndarray
+    ) -> None:
+        """Plan a first switch, by a logistic model whose coefficients are made up.
+
+        Switches are likelier with more active disease, in later years and in younger patients.
+        """
+        course, practice = self.course, self.practice
         activity = (
             1.1 * np.minimum(relapses, 2)
-            + 0.45 * np.minimum(new, 4)
+            + 0.45 * np.minimum(new_lesions, 4)
             + 0.15 * np.minimum(self.lesions_at_last_scan, 3)
         )
-        odds = -2.1 + practice.switching * (activity - 1.4) + self.eagerness
-        odds += 0.08 * (month * MONTH - YEARS / 2) - 0.02 * (course.age - 38)
-        free = followed & (month > course.entry) & (self.change_month <= month)
-        switching = scanned & self._chance(expit(odds))
-        switching |= relapsed & self._chance(practice.switches_without_scan * practice.switching)
+        log_odds = -2.1 + practice.switching * (activity - 1.4) + self.eagerness
+        log_odds += 0.08 * (month * MONTH - YEARS / 2) - 0.02 * (course.age - USUAL_AGE)
+        switching = course.scanned[month] & self._chance(expit(log_odds))
+        without_scan = self._chance(practice.switches_without_scan * practice.switching)
+        switching |= course.relapsed[month] & without_scan
         # The first drug is the stronger in the doctors' eyes, so it goes to the more active.
         choice = np.where(self._chance(expit(0.4 + 0.3 * (activity - 2))), 0, 1)
-        self._plan(free & switching & (self.started < 0), choice, month + rng.integers(1, 4, size))
+        starting = undecided & switching & (self.started < 0)
+        self._plan(starting, choice, self._in_months(month, DECISION_TO_START))
 
-        failing = scanned & (month - self.started > 12) & ((relapses > 0) | (new > 1))
-        stopping = free & failing & (self.drug != FIRST_LINE)
-        stopping &= self._chance(practice.stopping_on_failure)
-        self._plan(stopping, np.where(self._chance(0.6), 1 - self.drug, FIRST_LINE), month + 1)
-
-        self.lesions_at_last_scan = np.where(scanned, new, self.lesions_at_last_scan)
-        self.unseen_lesions = np.where(scanned, 0, self.unseen_lesions)
+    def _consider_stopping(
+        self, month: int, undecided: np.ndarray, relapses: np.ndarray, new_lesions: np.ndarray
+    ) -> None:
+        """Plan to leave a drug under which the disease is still active after a year."""
+        active = (relapses > 0) | (new_lesions > 1)
+        failing = self.course.scanned[month] & (month - self.started > 12) & active
+        stopping = undecided & failing & (self.drug != FIRST_LINE)
+        stopping &= self._chance(self.practice.stopping_on_failure)
+        next_drug = np.where(self._chance(TRIES_OTHER_DRUG), 1 - self.drug, FIRST_LINE)
+        self._plan(stopping, next_drug, month + 1)

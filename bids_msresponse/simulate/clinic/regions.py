@@ -1,10 +1,12 @@
 """The regions that a synthetic clinic measures: their sizes, rates of loss, noise and offsets."""
 
 from dataclasses import dataclass
-from importlib.resources import files
 
 import numpy as np
 import pandas as pd
+
+from bids_msresponse.cohort.measures import unsided
+from bids_msresponse.io.shipped import RESOURCES
 
 YEARLY_LOSS = {
     "ventricle": -0.025,
@@ -39,9 +41,8 @@ class Regions:
     @classmethod
     def of_atlas(cls, pairs: int | None = None) -> "Regions":
         """Take the built-in atlas's regions, or only its first `pairs` with both their sides."""
-        with files("bids_msresponse").joinpath("resources", "atlas.tsv").open("rb") as file:
-            keys = pd.read_csv(file, sep="\t")["key"].dropna()
-        pair = pd.factorize(keys.str.replace(r"_[LR]$", "", regex=True))[0]
+        keys = pd.read_csv(RESOURCES / "atlas.tsv", sep="\t")["key"].dropna()
+        pair = pd.factorize(keys.map(unsided))[0]
         kept = pair < (pairs or len(pair))
         names, pair, rng = keys[kept].tolist(), pair[kept], np.random.default_rng(0)
 

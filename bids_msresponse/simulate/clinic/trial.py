@@ -1,6 +1,7 @@
 """A synthetic randomised trial, in patients with the synthetic clinic's disease."""
 
 from dataclasses import dataclass, field
+from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -62,7 +63,7 @@ class TrialData:
     truth: dict[str, dict[str, float]]
 
 
-class _Protocol:
+class _Investigators:
     """Randomises in permuted blocks, and scans on schedule."""
 
     def __init__(self, trial: Trial, course: Course, rng: np.random.Generator) -> None:
@@ -87,15 +88,15 @@ class _Protocol:
 
 def simulate_trial(trial: Trial, seed: int) -> TrialData:
     """Simulate one trial. Patients drop out twice as often while their disease is active."""
-    rng, protocols = np.random.default_rng([seed, 5]), []
+    rng = np.random.default_rng([seed, 5])
 
-    def care(course: Course) -> _Protocol:
-        protocols.append(_Protocol(trial, course, rng))
-        return protocols[0]
+    @cache  # Asked again below, for the arms that they drew.
+    def investigators(course: Course) -> _Investigators:
+        return _Investigators(trial, course, rng)
 
     entry, months = np.full(trial.patients, BASELINE_MONTH), BASELINE_MONTH + max(trial.months) + 1
     practice = Practice(yearly_dropout=trial.yearly_dropout)
-    course = simulate_course(entry, months, trial.drugs, practice, care, rng)
+    course = simulate_course(entry, months, trial.drugs, practice, investigators, rng)
     clinic = Clinic(trial.patients, regions=trial.regions, scanners_change=False)
     visits, (patient, month) = visits_table(clinic, course, rng), np.nonzero(course.scanned.T)
     days = (month - BASELINE_MONTH - 1) * MONTH_DAYS + SCAN_DAY - START_DAY
@@ -103,8 +104,8 @@ def simulate_trial(trial: Trial, seed: int) -> TrialData:
     visits = visits.drop(columns=["age_at_visit", "duration_at_visit"]).assign(
         years_from_treatment=np.round(days / YEAR_DAYS, 3),
         site=[f"site{n + 1:02d}" for n in rng.integers(0, trial.sites, trial.patients)[patient]],
-        arm=names[protocols[0].arm[patient]],
-        stratum=np.where(protocols[0].active[patient], "active", "quiet"),
+        arm=names[investigators(course).arm[patient]],
+        stratum=np.where(investigators(course).active[patient], "active", "quiet"),
         age=course.age[patient].round(1),
     )
     truth = {d.name: true_slowing(course, d, PLACEBO, k) for k, d in enumerate(trial.drugs)}
