@@ -151,12 +151,16 @@ class Measures:
 
 
 def intracranial_ml(table: pd.DataFrame) -> np.ndarray:
-    """Each visit's divisor. A gap takes the patient's median, so it cannot make a step."""
+    """Each visit's divisor. A gap takes the patient's median, so it cannot make a step.
+
+    A patient with none takes the table's median. That changes no slope, and keeps their levels
+    among the others', for the analyses that adjust for them.
+    """
     if "icv_ml" not in table:
         return np.ones(len(table))
     icv = table["icv_ml"].where(table["icv_ml"] > 0)
     usual = icv.groupby([table["site"], table["participant_id"]]).transform("median")
-    return icv.fillna(usual).fillna(1.0).to_numpy(float)
+    return icv.fillna(usual).fillna(icv.median()).fillna(1.0).to_numpy(float)
 
 
 def visit_years(table: pd.DataFrame) -> pd.Series:

@@ -128,9 +128,8 @@ def _courses(table: pd.DataFrame, patient: pd.Series) -> pd.DataFrame:
     ends = ordered.to_series().groupby(patient[ordered]).agg(["first", "last"])
     first, last = (table.loc[ends[end]] for end in ends)
     follow_up = last["years_from_treatment"].to_numpy() - first["years_from_treatment"].to_numpy()
-    change = pd.DataFrame(
-        on_linear_scale(last, tissue) - on_linear_scale(first, tissue), columns=tissue
-    )
+    volumes = pd.DataFrame(on_linear_scale(table, tissue), table.index, tissue)
+    change = (volumes.loc[last.index] - volumes.loc[first.index].to_numpy()).reset_index(drop=True)
     # The whole brain is the steadiest measure, where there is one.
     overall = change.reindex(columns=["brain_ml"])["brain_ml"].fillna(change.mean(axis=1))
     courses = pd.DataFrame({"site": first["site"].to_numpy(), "follow_up": follow_up})

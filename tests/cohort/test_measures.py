@@ -81,3 +81,10 @@ def test_volumes_are_logarithms_of_their_share_of_the_skull():
     np.testing.assert_allclose(found["brain_ml"], np.log(table.brain_ml / table.icv_ml))
     np.testing.assert_allclose(found["lesion_ml"], np.log(0.1 / table.icv_ml))
     np.testing.assert_array_equal(found["disc_region01_L"], table.disc_region01_L)
+
+
+def test_a_patient_without_an_intracranial_volume_is_on_the_others_scale():
+    table = small().assign(icv_ml=1500.0, brain_ml=1200.0)
+    table.loc[table.participant_id == table.participant_id[0], "icv_ml"] = np.nan
+    measures = linearised(from_frame(table, "table"))
+    np.testing.assert_allclose(measures.values[:, measures.names.index("brain_ml")], np.log(0.8))
