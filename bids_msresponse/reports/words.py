@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Mapping
 
 import pandas as pd
 
@@ -20,11 +21,16 @@ NAMES = {
     "new_lesion_count": "New lesions",
     "new_lesion_ml": "Volume of new lesions",
     "edss": "EDSS",
+    "participant_id": "Patient",
+    "session_id": "Visit",
+    "p_value": "p",
     "two-arm": "Two arms",
     "before-after": "Before and after",
 }
 UNITS = {"age": "years", "disease_duration": "years", "brain_ml": "ml", "lesion_ml": "ml"}
 CLASSIFIERS = {"linear": "discriminant", "svm": "SVM", "ert": "trees"}
+CAPITALS = re.compile(r"\b(dc|csf|flair)\b")
+LOBULES = re.compile(r"(?<=lobules )([ivx]+) ([ivx]+)\b")
 
 
 def name_of(identifier: str) -> str:
@@ -32,6 +38,8 @@ def name_of(identifier: str) -> str:
 
     >>> [name_of(n) for n in ("vol_thalamus", "disc_insula_L", "new_lesions", "joint-svm")]
     ['Thalamus', 'Insula, left (disconnection)', 'New lesions', 'Joint (SVM)']
+    >>> [name_of(n) for n in ("vol_ventral_dc", "vol_cerebellar_vermal_lobules_vi_vii")]
+    ['Ventral DC', 'Cerebellar vermal lobules VI-VII']
     """
     if identifier in NAMES:
         return NAMES[identifier]
@@ -42,7 +50,8 @@ def name_of(identifier: str) -> str:
         note = " (disconnection)" * (kind == "disc")
     elif (parts := text.rpartition("-"))[2] in CLASSIFIERS:
         text, note = parts[0], f" ({CLASSIFIERS[parts[2]]})"
-    text = text.replace("_", " ")
+    text = CAPITALS.sub(lambda word: word[0].upper(), text.replace("_", " "))
+    text = LOBULES.sub(lambda span: f"{span[1]}-{span[2]}".upper(), text)
     return text[:1].upper() + text[1:] + note
 
 
@@ -54,12 +63,13 @@ def with_unit(identifier: str) -> str:
 def number(value: float | None, digits: int = 2) -> str:
     """Return that many significant digits, but every digit before the point.
 
-    >>> [number(value) for value in (1234.5, 0.04567, 0.5, None)]
-    ['1,234', '0.046', '0.50', 'n/a']
+    >>> [number(value) for value in (1234.5, 0.04567, 0.5, 0.999, None)]
+    ['1,234', '0.046', '0.50', '1.0', 'n/a']
     """
     if value is None or pd.isna(value):
         return "n/a"
-    decimals = digits - 1 - math.floor(math.log10(abs(value))) if value else 0
+    rounded = float(f"{value:.{digits}g}")
+    decimals = digits - 1 - math.floor(math.log10(abs(rounded))) if value else 0
     return f"{value:z,.{min(max(decimals, 0), 4)}f}".replace("-", MINUS)
 
 
@@ -72,6 +82,16 @@ def cohort_size(visits: pd.DataFrame) -> str:
     """Return how many patients and visits a table has."""
     patients = len(visits.drop_duplicates(PATIENT_KEY))
     return f"{counted(patients, 'patient')} with {counted(visits['session_id'].count(), 'visit')}"
+
+
+def group_sizes(groups: Mapping[str, int], visits: pd.DataFrame) -> str:
+    """Return the groups' patients in brackets, and why they add up to more than all if they do."""
+    if len(groups) < 2:
+        return ""
+    parts = [f"{name}: {count:,}" for name, count in groups.items()]
+    if (both := sum(groups.values()) - len(visits.drop_duplicates(PATIENT_KEY))) > 0:
+        parts.append(f"{both:,} in both, at different times")
+    return f" ({'; '.join(parts)})"
 
 
 def percent(share: float | None) -> str:
