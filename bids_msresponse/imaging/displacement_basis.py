@@ -3,7 +3,8 @@
 A smooth field alone would spread a thalamus's loss over its neighbours and recover half of it.
 """
 
-from functools import reduce
+from dataclasses import dataclass
+from functools import cached_property, reduce
 
 import numpy as np
 from scipy import fft, linalg, sparse
@@ -11,10 +12,9 @@ from scipy import fft, linalg, sparse
 from bids_msresponse.imaging.sampling import resample
 from bids_msresponse.imaging.separable import along_axes
 from bids_msresponse.imaging.template import COARSE_GRID, GRID, TEMPLATE_CENTRE
-from bids_msresponse.imaging.volume import Volume
+from bids_msresponse.imaging.volume import Grid, Volume
 
 CELL_MM = float(COARSE_GRID.spacing[0])
-VOXELS_PER_CELL = 2**3
 SHORTEST_WAVELENGTH_MM = 44  # Gives some 2,000 smooth parameters: few enough for a dense Hessian.
 SURFACE_LAYER_MM = 2.0
 
@@ -44,13 +44,14 @@ def _bending_energy(modes: list[np.ndarray]) -> np.ndarray:
     return reduce(np.add, terms)
 
 
-def _on_coarse_grid(partial_volumes: sparse.csr_array) -> sparse.csr_array:
-    """(compartment, voxel) shares of `GRID`, as shares of the cells of `COARSE_GRID`."""
-    halved = tuple(i // 2 for i in np.unravel_index(partial_volumes.indices, GRID.shape))
-    cells = np.ravel_multi_index(halved, COARSE_GRID.shape)
-    shape = partial_volumes.shape[0], np.prod(COARSE_GRID.shape)
-    shares = partial_volumes.data / VOXELS_PER_CELL
-    pooled = sparse.csr_array((shares, cells, partial_volumes.indptr.copy()), shape)
+def _halved(shares: sparse.csr_array, grid: Grid) -> sparse.csr_array:
+    """(compartment, voxel) shares of `grid`, as shares of cells that are twice as wide."""
+    halved = tuple(i // 2 for i in np.unravel_index(shares.indices, grid.shape))
+    shape = [size // 2 for size in grid.shape]
+    cells = np.ravel_multi_index(halved, shape)
+    pooled = sparse.csr_array(
+        (shares.data / 2**3, cells, shares.indptr.copy()), (shares.shape[0], np.prod(shape))
+    )
     pooled.sum_duplicates()
     return pooled
 
@@ -65,15 +66,53 @@ def _surrounding_fluid(regions: sparse.csr_array, from_brain: Volume) -> sparse.
     return sparse.csr_array(np.array(shares, np.float32))
 
 
-def _inverse_divergence() -> np.ndarray:
-    """The filter ``-i k / |k|²``, as (3, ...) on the real FFT's grid, with k in radians per mm.
+@dataclass(frozen=True, eq=False)
+class Fields:
+    """The basis's fields on one grid: (position, mode) `modes` along each axis, and `shares`."""
 
-    It takes a scalar field to the displacement that has that divergence and no curl.
-    """
-    x, y, z = COARSE_GRID.shape
-    cycles = np.meshgrid(fft.fftfreq(x), fft.fftfreq(y), fft.rfftfreq(z), indexing="ij")
-    k = np.array(cycles) * (2 * np.pi / CELL_MM)
-    return (-1j * k / np.maximum((k**2).sum(axis=0), 1e-9)).astype(np.complex64)
+    grid: Grid
+    modes: list[np.ndarray]
+    shares: sparse.csr_array
+
+    @cached_property
+    def _inverse_divergence(self) -> np.ndarray:
+        """The filter ``-i k / |k|²``, as (3, ...) on the real FFT's grid; k is in radians per mm."""
+        x, y, z = self.grid.shape
+        cycles = np.meshgrid(fft.fftfreq(x), fft.fftfreq(y), fft.rfftfreq(z), indexing="ij")
+        k = np.array(cycles) * (2 * np.pi / self.grid.spacing[0])
+        return (-1j * k / np.maximum((k**2).sum(axis=0), 1e-9)).astype(np.complex64)
+
+    def with_divergence(self, divergence: np.ndarray) -> np.ndarray:
+        """The (3, x, y, z) displacement without curl, for a divergence given by flat cell."""
+        spectrum = fft.rfftn(divergence.reshape(self.grid.shape))
+        return fft.irfftn(spectrum * self._inverse_divergence, axes=(1, 2, 3))
+
+    def adjoint(self, field: np.ndarray) -> np.ndarray:
+        """(parameter,): each field's inner product with this (3, x, y, z) one."""
+        spectrum = fft.rfftn(field, axes=(1, 2, 3)) * self._inverse_divergence.conj()
+        potential = fft.irfftn(spectrum.sum(axis=0))
+        smooth = along_axes(field, [mode.T for mode in self.modes], first=1)
+        return np.append(smooth, self.shares @ potential.ravel())
+
+    def gram(self, tensor: np.ndarray) -> np.ndarray:
+        """(parameter, parameter): the fields' inner products, under a (3, 3, x, y, z) metric."""
+        counts = [mode.shape[1] for mode in self.modes]
+        pairs = [(m[:, :, None] * m[:, None]).reshape(len(m), -1) for m in self.modes]
+        blocks = along_axes(tensor, [pair.T for pair in pairs], first=2)
+        blocks = blocks.reshape(3, 3, *np.repeat(counts, 2))
+        # Each axis came as a pair, of row and column: gather the rows' axes before the columns'.
+        blocks = blocks.transpose(0, 2, 4, 6, 1, 3, 5, 7).reshape(3 * np.prod(counts), -1)
+        gram = np.pad(blocks.astype(float), (0, self.shares.shape[0]))
+        for k, share in enumerate(self.shares, len(blocks)):
+            response = np.einsum("ab...,b...->a...", tensor, self.with_divergence(share.toarray()))
+            gram[k] = gram[:, k] = self.adjoint(response)
+        return gram
+
+    def halved(self) -> "Fields":
+        """The same on cells that are twice as wide."""
+        modes = [(mode[::2] + mode[1::2]) / 2 for mode in self.modes]
+        grid = self.grid.respaced(2 * self.grid.spacing)
+        return Fields(grid, modes, _halved(self.shares, self.grid))
 
 
 class DisplacementBasis:
@@ -109,10 +148,10 @@ class DisplacementBasis:
         self.modes = [_smooth_modes(size) for size in COARSE_GRID.shape]
         # An atlas may number its few labels in thousands.
         self.present = partial_volumes.sum(axis=1) > 0
-        regions = _on_coarse_grid(partial_volumes[self.present])
+        regions = _halved(partial_volumes[self.present], GRID)
         around = _surrounding_fluid(regions, from_brain)
         self.shares = sparse.vstack([regions, around], "csr")
-        self.inverse_divergence = _inverse_divergence()
+        self.fields = Fields(COARSE_GRID, self.modes, self.shares)
         bending = BENDING_WEIGHT * _bending_energy(self.modes)
         self.smooth_count = 3 * len(bending)
         # Atrophy takes all tissue together, and fluid fills its place.
@@ -126,16 +165,11 @@ class DisplacementBasis:
             SURROUNDING_WEIGHT * np.eye(around.shape[0]),
         )
 
-    def _with_divergence(self, divergence: np.ndarray) -> np.ndarray:
-        """The (3, x, y, z) displacement without curl, for a divergence given by flat cell."""
-        spectrum = fft.rfftn(divergence.reshape(COARSE_GRID.shape))
-        return fft.irfftn(spectrum * self.inverse_divergence, axes=(1, 2, 3))
-
     def _smooth_and_dilation(self, parameters: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         amplitudes, dilations = np.split(parameters.astype(np.float32), [self.smooth_count])
         amplitudes = amplitudes.reshape(3, *(mode.shape[1] for mode in self.modes))
         smooth = along_axes(amplitudes, self.modes, first=1)
-        return smooth, self._with_divergence(dilations @ self.shares)
+        return smooth, self.fields.with_divergence(dilations @ self.shares)
 
     def displacement(self, parameters: np.ndarray) -> np.ndarray:
         """``B θ``, as (3, x, y, z) in mm."""
@@ -143,24 +177,17 @@ class DisplacementBasis:
 
     def adjoint(self, field: np.ndarray) -> np.ndarray:
         """``Bᵀ f``, as (parameter,), for a (3, x, y, z) field f."""
-        spectrum = fft.rfftn(field, axes=(1, 2, 3)) * self.inverse_divergence.conj()
-        potential = fft.irfftn(spectrum.sum(axis=0))
-        smooth = along_axes(field, [mode.T for mode in self.modes], first=1)
-        return np.append(smooth, self.shares @ potential.ravel())
+        return self.fields.adjoint(field)
 
     def hessian(self, tensor: np.ndarray) -> np.ndarray:
-        """``Bᵀ G B``, summed over cells, for the (3, 3, x, y, z) sum G of images' ``g gᵀ``."""
-        pairs = [(m[:, :, None] * m[:, None]).reshape(len(m), -1) for m in self.modes]
-        blocks = along_axes(tensor, [pair.T for pair in pairs], first=2)
-        blocks = blocks.reshape(3, 3, *np.repeat([m.shape[1] for m in self.modes], 2))
-        # Each axis came as a pair, of row and column: gather the rows' axes before the columns'.
-        blocks = blocks.transpose(0, 2, 4, 6, 1, 3, 5, 7).reshape(self.smooth_count, -1)
-        hessian = np.zeros(self.penalty.shape)
-        hessian[: self.smooth_count, : self.smooth_count] = blocks
-        for k, share in enumerate(self.shares, self.smooth_count):
-            response = np.einsum("ab...,b...->a...", tensor, self._with_divergence(share.toarray()))
-            hessian[k] = hessian[:, k] = self.adjoint(response)
-        return hessian
+        """``Bᵀ G B``, summed over cells, for the (3, 3, x, y, z) sum G of images' ``g gᵀ``.
+
+        Each dilation's row takes eight FFTs, so it is summed on cells that are twice as wide. That
+        error changes the path of a fit, and not where it ends.
+        """
+        wide = self.fields.halved()
+        sums = [np.eye(size, dtype=np.float32).repeat(2, axis=1) for size in wide.grid.shape]
+        return wide.gram(along_axes(tensor, sums, first=2))
 
     def volume_ratios(self, parameters: np.ndarray) -> np.ndarray:
         """(compartment,): the mean of the Jacobian determinant ``det(I + ∇u)`` over each."""

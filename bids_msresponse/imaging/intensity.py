@@ -8,6 +8,7 @@ from scipy import ndimage
 from bids_msresponse.errors import ScanError
 from bids_msresponse.imaging.itk import itk_array, to_itk
 from bids_msresponse.imaging.sampling import downsample, resample
+from bids_msresponse.imaging.separable import along_axes
 from bids_msresponse.imaging.template import HEAD_GRID
 from bids_msresponse.imaging.volume import Volume
 
@@ -53,10 +54,12 @@ def _without_bright_noise(data: np.ndarray, axis: int) -> np.ndarray:
     Fast noise variance estimation, Comput Vis Image Underst 64, 300-302. Edges hardly raise that.
     """
     in_plane = [a for a in range(3) if a != axis]
-    rough = data
-    for along in in_plane:
-        rough = ndimage.correlate1d(rough, np.array([1, -2, 1]) / np.sqrt(6), along)
-    rough = np.abs(rough)
+    second_difference = np.array([1, -2, 1]) / np.sqrt(6)
+    filters = [
+        None if a == axis else ndimage.correlate1d(np.eye(size, dtype="f4"), second_difference, 0)
+        for a, size in enumerate(data.shape)
+    ]
+    rough = np.abs(along_axes(data, filters))
     rim, values = (
         np.concatenate([np.take(image, [1, -2], along).ravel() for along in in_plane])
         for image in (rough, data)

@@ -75,9 +75,11 @@ def test_the_adjoint_and_the_hessian_follow_from_the_displacement(head):
     field = rng.standard_normal((3, *COARSE_GRID.shape), np.float32)
     along = (field * basis.displacement(parameters)).sum(axis=0, dtype=float)
     assert parameters @ basis.adjoint(field) == pytest.approx(along.sum(), rel=1e-3)
-    assert parameters @ basis.hessian(field[:, None] * field) @ parameters == pytest.approx(
-        np.square(along).sum(), rel=1e-3
-    )
+    tensor, squares = field[:, None] * field, np.square(along).sum()
+    assert parameters @ basis.fields.gram(tensor) @ parameters == pytest.approx(squares, rel=1e-3)
+    hessian = basis.hessian(tensor)  # From wider cells, so it is a little off.
+    assert parameters @ hessian @ parameters == pytest.approx(squares, rel=0.1)
+    assert np.linalg.eigvalsh(hessian)[0] > -1e-6 * hessian.max()
 
 
 @pytest.mark.slow
