@@ -1,4 +1,4 @@
-from bids_msresponse.cli import main
+from bids_msresponse.cli import program
 
 if __name__ == "__main__":
-    raise SystemExit(main())
+    raise SystemExit(program())

@@ -1,5 +1,6 @@
 """Parse the command line, run a level, and turn errors into messages and exit codes."""
 
+import gc
 import sys
 from collections.abc import Sequence
 from contextlib import nullcontext
@@ -36,6 +37,16 @@ def _run(request: ParticipantRequest | GroupRequest) -> int:
     from bids_msresponse.workflows.group import run_group
 
     return run_group(request, out)
+
+
+def program() -> int:
+    """`main`, as a process of its own."""
+    # Importing the libraries makes a million lasting objects, which the collector would keep
+    # going through: that is a tenth of a short run.
+    gc.set_threshold(100_000)
+    status = main()
+    gc.freeze()  # And once more on leaving.
+    return status
 
 
 def main(argv: Sequence[str] | None = None) -> int:

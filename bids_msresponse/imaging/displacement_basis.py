@@ -76,7 +76,7 @@ class Fields:
 
     @cached_property
     def _inverse_divergence(self) -> np.ndarray:
-        """The filter ``-i k / |k|²``, as (3, ...) on the real FFT's grid; k is in radians per mm."""
+        """The filter ``-i k / |k|²``, (3, ...) on the real FFT's grid; k is in radians per mm."""
         x, y, z = self.grid.shape
         cycles = np.meshgrid(fft.fftfreq(x), fft.fftfreq(y), fft.rfftfreq(z), indexing="ij")
         k = np.array(cycles) * (2 * np.pi / self.grid.spacing[0])

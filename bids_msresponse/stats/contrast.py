@@ -16,7 +16,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import stats
+from scipy import special
 
 from bids_msresponse.stats.arrays import divide, runs_of
 from bids_msresponse.stats.covariance import whitener
@@ -200,7 +200,7 @@ class Contrast(ABC):
         change, error = estimate.value, np.linalg.norm(left_out, axis=0)
         effective_patients = divide(total**2, (self.information**2).sum(axis=0))
         known = np.where(effective_patients > 1.5, 1, np.nan)
-        margin = error * stats.t.ppf(0.975, np.maximum(effective_patients - 1, 1))
+        margin = error * special.stdtrit(np.maximum(effective_patients - 1, 1), 0.975)
         return RateChanges(change * known, error * known, margin * known)
 
 

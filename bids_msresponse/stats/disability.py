@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from scipy import stats
+import scipy
 
 from bids_msresponse.cohort.histories import EDSS_VALID_YEARS, Histories, clock
 from bids_msresponse.cohort.schema import YEAR_DAYS
@@ -78,7 +78,7 @@ def _hazard_ratio(course: pd.DataFrame, covariate: np.ndarray, stratum: np.ndarr
     times = course["years"].to_numpy(), course["worsened"].to_numpy()
     logarithm, error = proportional_hazards(*times, covariate, stratum)
     ratios = np.exp(logarithm + error * np.array([0, -Z95, Z95]))
-    figures = [*ratios, 2 * stats.norm.sf(abs(logarithm / error))]
+    figures = [*ratios, 2 * scipy.stats.norm.sf(abs(logarithm / error))]
     return dict(zip(RATIO_COLUMNS, figures, strict=True))
 
 
@@ -90,8 +90,8 @@ def _worsening_by_group(design: Design, course: pd.DataFrame) -> pd.DataFrame:
         own = course[members]
         row = {"group": name, "patients": len(own), "worsened": own["worsened"].sum()}
         if own["years"].max() >= LANDMARK_YEARS - LANDMARK_WINDOW_YEARS:
-            times = stats.CensoredData.right_censored(own["years"], ~own["worsened"])
-            row["risk_at_2_years"] = float(stats.ecdf(times).cdf.evaluate(LANDMARK_YEARS))
+            times = scipy.stats.CensoredData.right_censored(own["years"], ~own["worsened"])
+            row["risk_at_2_years"] = float(scipy.stats.ecdf(times).cdf.evaluate(LANDMARK_YEARS))
         if members is not comparator:
             both = members | comparator
             row |= _hazard_ratio(course[both], members[both] * 1.0, site[both])
@@ -120,7 +120,7 @@ def _prediction(design: Design, end_points: dict[str, Composite]) -> pd.DataFram
         if len(own):
             damage = -composite.benefit * lines.slopes(values)[own.index]
             damage = centred_within(damage, np.ones_like(damage), stratum[own.index])[:, 0]
-            scores = stats.norm.ppf((stats.rankdata(damage.round(9)) - 0.5) / len(own))
+            scores = scipy.stats.norm.ppf((scipy.stats.rankdata(damage.round(9)) - 0.5) / len(own))
             row |= _hazard_ratio(own, scores, stratum[own.index])
         rows.append(row)
     table = pd.DataFrame(rows, columns=["end_point", "patients", "worsened", *RATIO_COLUMNS])

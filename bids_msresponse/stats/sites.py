@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from scipy import stats
+from scipy import special
 
 from bids_msresponse.stats.arrays import divide, runs_of
 from bids_msresponse.stats.classifiers.evaluation import Concordance
@@ -60,8 +60,8 @@ def _effect_along(scores: np.ndarray, information: np.ndarray, pattern: np.ndarr
     along, total = scores @ divide(pattern, np.linalg.norm(pattern)), information.sum()
     effect = along.sum() / total
     error = np.linalg.norm(divide(along - effect * information, total - information))
-    margin = error * stats.t.ppf(0.975, len(along) - 1)
-    p_value = 2 * stats.t.sf(divide(abs(effect), error), len(along) - 1)
+    margin = error * special.stdtrit(len(along) - 1, 0.975)
+    p_value = 2 * special.stdtr(len(along) - 1, -divide(abs(effect), error))
     limits = {"low": effect - margin, "high": effect + margin}
     return {"effect": effect, "error": error, "p_value": p_value} | limits
 

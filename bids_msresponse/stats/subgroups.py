@@ -14,7 +14,7 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-from scipy import stats
+import scipy
 
 from bids_msresponse.cohort import traits
 from bids_msresponse.errors import InputError
@@ -42,7 +42,7 @@ def interaction_p(subgroups: list[Terms]) -> float:
         terms = np.outer(np.cos(ANGLES), own.difference) + np.outer(np.sin(ANGLES), own.comparator)
         terms /= np.linalg.norm(own.difference) or 1
         q += divide(terms.sum(axis=1) ** 2, (terms**2).sum(axis=1)) * (Z95 / own.critical) ** 2
-    return float(stats.chi2.sf(q.min(), len(subgroups) - 1))
+    return float(scipy.stats.chi2.sf(q.min(), len(subgroups) - 1))
 
 
 def _finding_among(

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from scipy import stats
+from scipy import special
 
 from bids_msresponse.parallel import Progress, in_threads, silent
 from bids_msresponse.settings import Analysis
@@ -104,7 +104,7 @@ def _high_against_low(
     """DeLong's paired test of two AUCs, against what their difference is without an effect."""
     difference = high.auc - low.auc
     error = np.sqrt(CROSS_VALIDATION_INFLATION) * np.linalg.norm(high.influence - low.influence)
-    p_value = 2 * stats.norm.sf(abs(difference - null_difference) / error) if error > 0 else 1.0
+    p_value = 2 * special.ndtr(-abs(difference - null_difference) / error) if error > 0 else 1.0
     return {
         "difference": difference,
         "low": difference - Z95 * error,

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 import numba
 import numpy as np
 import pandas as pd
-from scipy import optimize, stats
+from scipy import optimize, special
 
 from bids_msresponse.stats.arrays import divide
 from bids_msresponse.stats.periods import Periods
 
-Z95 = float(stats.norm.ppf(0.975))
+Z95 = float(special.ndtri(0.975))
 TIE = 1e-9
 """Scores closer than this are equal, whatever the rounding."""
 CROSS_VALIDATION_INFLATION = 2.0

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pandas as pd
-from scipy import stats
+from scipy import special
 
 from bids_msresponse.cohort.acquisitions import known_acquisition_names
 from bids_msresponse.errors import InputError
@@ -90,7 +90,7 @@ def _score_table(
     score = np.where(known, score, 0.0)
     table = labels.assign(score=score, low=score - Z95 * error, high=score + Z95 * error)
     for name, (mean, sd) in model.reference:
-        centile = 100 * stats.norm.cdf(divide(score - mean, np.array(sd)))
+        centile = 100 * special.ndtr(divide(score - mean, np.array(sd)))
         table[f"centile_{name}"] = np.where(known, centile, np.nan)
     leading = np.argsort(-terms * np.sign(score)[:, None], axis=1, kind="stable")[:, :DRIVERS]
     drivers = [", ".join(model.measures[column] for column in columns) for columns in leading]

@@ -4,7 +4,7 @@ from functools import cache
 
 import numpy as np
 import pandas as pd
-from scipy import stats
+import scipy
 
 from bids_msresponse.stats.classifiers.evaluation import TIE, Z95
 from bids_msresponse.stats.periods import Periods
@@ -21,7 +21,7 @@ def exact_p(tp: int, fp: int, fn: int, tn: int) -> float:
     That is `scipy.stats.fisher_exact`, two-sided, which the `metrics` part of
     ``benchmarks/speed.py`` shows to be slower.
     """
-    chances = stats.hypergeom.pmf(np.arange(tp + fp + 1), tp + fp + fn + tn, tp + fn, tp + fp)
+    chances = scipy.stats.hypergeom.pmf(np.arange(tp + fp + 1), tp + fp + fn + tn, tp + fn, tp + fp)
     return float(chances[chances <= chances[tp] * (1 + 1e-9)].sum())
 
 
@@ -66,7 +66,7 @@ def fisher_trials(
     for size in np.unique(sizes):
         counts = random_trials(scores, periods, patients, size, rng)
         found = sum(exact_p(*table) <= alpha for table in counts.tolist())
-        low, high = stats.binomtest(found, SUBSETS).proportion_ci(method="wilson")
+        low, high = scipy.stats.binomtest(found, SUBSETS).proportion_ci(method="wilson")
         power = {"power": found / SUBSETS, "power_low": low, "power_high": high}
         rows.append({"patients": size} | power | odds_ratios(counts))
     return pd.DataFrame(rows)

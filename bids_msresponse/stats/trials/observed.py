@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-from scipy import optimize, stats
+import scipy
 
 from bids_msresponse.parallel import Progress, in_threads
 from bids_msresponse.settings import PATTERN, Analysis
@@ -43,21 +43,21 @@ class PowerCurve:
     def power(self, patients: np.ndarray) -> np.ndarray:
         """Return the power of trials with these numbers of patients."""
         probit = self.intercept + self.slope * np.sqrt(patients)
-        return np.maximum(stats.norm.cdf(probit), self.alpha)
+        return np.maximum(scipy.stats.norm.cdf(probit), self.alpha)
 
     @classmethod
     def fit(cls, patients: np.ndarray, rejected: np.ndarray, alpha: float) -> "PowerCurve":
         """Fit it by probit regression to simulated trials' sizes and outcomes."""
         root, side = np.sqrt(patients), np.where(rejected, 1, -1)
-        usual, floor = np.median(root), stats.norm.ppf(alpha)
+        usual, floor = np.median(root), scipy.stats.norm.ppf(alpha)
 
         def deviance(logs: np.ndarray) -> float:
             # With no patients, power is at most alpha, so the intercept lies below that probit.
             # A weak prior holds it where the trials' sizes hardly vary.
             probit = floor - np.exp(logs[0]) + np.exp(logs[1]) * root / usual
-            return 0.1 * logs[0] ** 2 - stats.norm.logcdf(side * probit).sum()
+            return 0.1 * logs[0] ** 2 - scipy.stats.norm.logcdf(side * probit).sum()
 
-        below, rise = np.exp(optimize.minimize(deviance, [0.0, 1.0]).x)
+        below, rise = np.exp(scipy.optimize.minimize(deviance, [0.0, 1.0]).x)
         return cls(floor - below, rise / usual, alpha)
 
 

@@ -11,7 +11,7 @@ every end point to be slowed alike, and its critical value from their largest st
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import stats
+import scipy
 
 from bids_msresponse.stats.classifiers.evaluation import Z95
 from bids_msresponse.stats.trials.plans import Estimator, TrialPlan
@@ -49,12 +49,12 @@ class StatedPower:
     ) -> "StatedPower":
         """Given their `correlation`, it is the verdict's, where the pattern shares in α too."""
         if correlation is None:
-            noise = stats.norm.ppf((np.arange(DRAWS)[:, None] + 0.5) / DRAWS)
-            return cls(plan, end_points, noise, stats.norm.isf(alpha / 2))
+            noise = scipy.stats.norm.ppf((np.arange(DRAWS)[:, None] + 0.5) / DRAWS)
+            return cls(plan, end_points, noise, scipy.stats.norm.isf(alpha / 2))
         joint = np.pad(correlation, (0, 1))
         np.fill_diagonal(joint, 1)
         mean = np.zeros(len(joint))
-        noise = stats.qmc.MultivariateNormalQMC(
+        noise = scipy.stats.qmc.MultivariateNormalQMC(
             mean, joint + 1e-9 * np.eye(len(joint)), rng=0
         ).random(8 * DRAWS)
         critical = np.quantile(np.abs(noise).max(axis=1), 1 - alpha)
@@ -69,6 +69,6 @@ class StatedPower:
             variance = np.interp(np.log(residuals), np.log(rate.residuals), variance)
             factor = max(1 + bound * Z95 * rate.error / rate.mean, 0)
             means.append(factor * slowing * np.sqrt(patients / np.maximum(variance, 1e-12)))
-        critical = stats.t.isf(stats.norm.sf(self.critical), patients - self.plan.arms)
+        critical = scipy.stats.t.isf(scipy.stats.norm.sf(self.critical), patients - self.plan.arms)
         largest = (self.noise[:, :, None] + np.array(means)).max(axis=1)
         return (largest > critical).mean(axis=0)

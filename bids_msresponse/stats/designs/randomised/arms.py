@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from scipy import stats
+import scipy
 
 from bids_msresponse.cohort.schema import PATIENT_KEY
 from bids_msresponse.errors import InputError
@@ -96,7 +96,7 @@ def site_groups(site: np.ndarray, arms: Arms) -> np.ndarray:
     """
     small = np.bincount(site)[site] < SMALL_SITE_PER_ARM * len(arms.names)
     counts = pd.crosstab(site[small], arms.number[small])
-    if min(counts.shape) < 2 or stats.chi2_contingency(counts).pvalue < UNEVEN_SITES_P:
+    if min(counts.shape) < 2 or scipy.stats.chi2_contingency(counts).pvalue < UNEVEN_SITES_P:
         return site
     return np.where(small, -1, site)
 

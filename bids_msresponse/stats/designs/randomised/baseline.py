@@ -6,7 +6,7 @@ one, with Bonferroni's correction, and all together, by Hansen and Bowers's (200
 
 import numpy as np
 import pandas as pd
-from scipy import stats
+import scipy
 
 from bids_msresponse.cohort.new_lesions import SINCE_PREVIOUS_VISIT
 from bids_msresponse.cohort.schema import PATIENT_KEY
@@ -55,9 +55,9 @@ def _alike_p(ranks: np.ndarray, in_arm: np.ndarray, stratum: np.ndarray) -> floa
     if not varies.any():
         return 1.0
     z = sums[varies] / np.sqrt(np.diag(covariance)[varies])
-    one_by_one = 2 * stats.norm.sf(np.abs(z).max()) * varies.sum()
+    one_by_one = 2 * scipy.stats.norm.sf(np.abs(z).max()) * varies.sum()
     solution, _, rank, _ = np.linalg.lstsq(covariance, sums, rcond=1e-9)
-    omnibus = stats.chi2.sf(sums @ solution, rank)
+    omnibus = scipy.stats.chi2.sf(sums @ solution, rank)
     return 2 * min(one_by_one, omnibus)  # Bonferroni's correction again, for the two tests.
 
 

@@ -5,7 +5,7 @@ They stand beside the verdict and play no part in it. Their p-values are nominal
 
 import numpy as np
 import pandas as pd
-from scipy import ndimage, signal, stats
+import scipy
 
 from bids_msresponse.stats.classifiers.evaluation import Z95
 from bids_msresponse.stats.designs.randomised.arms import Arms
@@ -55,7 +55,7 @@ def new_lesion_rates(study: Study, arms: Arms, covariates: np.ndarray) -> pd.Dat
         log_ratio, error = fit.coefficients[arm_terms], fit.standard_errors[arm_terms]
         limits = np.exp(log_ratio[:, None] + error[:, None] * [0, -Z95, Z95])
         table.loc[fitted[1:], ["rate_ratio", "low", "high"]] = limits
-        table.loc[fitted[1:], "p_value"] = 2 * stats.norm.sf(np.abs(log_ratio / error))
+        table.loc[fitted[1:], "p_value"] = 2 * scipy.stats.norm.sf(np.abs(log_ratio / error))
         table["dispersion"] = fit.dispersion
     return table.set_axis(arms.names).rename_axis("arm").reset_index()
 
@@ -64,8 +64,10 @@ def planned_visits(years: np.ndarray) -> np.ndarray:
     """Return the times around which the positive `years` cluster: their density's peaks."""
     step = VISIT_WINDOW_YEARS / 5
     counts = np.pad(np.bincount(np.round(years / step).astype(int)), 1)
-    density = ndimage.gaussian_filter1d(counts * 1.0, VISIT_WINDOW_YEARS / step, mode="constant")
-    peaks, _ = signal.find_peaks(
+    density = scipy.ndimage.gaussian_filter1d(
+        counts * 1.0, VISIT_WINDOW_YEARS / step, mode="constant"
+    )
+    peaks, _ = scipy.signal.find_peaks(
         np.pad(density, 1), prominence=LEAST_SHARE_AT_A_VISIT * density.max()
     )
     return (peaks - 2) * step  # Less the two bins of padding, which let an end be a peak.
@@ -74,7 +76,7 @@ def planned_visits(years: np.ndarray) -> np.ndarray:
 def _against_control(own: pd.Series, control: pd.Series) -> dict[str, float]:
     if min(len(own), len(control)) < 2:
         return {}
-    test = stats.ttest_ind(own, control, equal_var=False)
+    test = scipy.stats.ttest_ind(own, control, equal_var=False)
     low, high = test.confidence_interval()
     difference = own.mean() - control.mean()
     return {"difference": difference, "low": low, "high": high, "p_value": test.pvalue}
