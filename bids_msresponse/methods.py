@@ -3,9 +3,12 @@
 A change to a design's code should be made here too. The manual has the same at more length.
 """
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
+from bids_msresponse.cohort.drugs import drugs_named
 from bids_msresponse.settings import END_POINTS, Analysis
+from bids_msresponse.stats.settling import LONGEST_STEP_YEARS
 
 
 @dataclass(frozen=True)
@@ -23,30 +26,46 @@ def _listed(words: tuple[str, ...], last: str = "and") -> str:
     return f" {last} ".join(filter(None, (", ".join(words[:-1]), *words[-1:])))
 
 
-def _measures(settings: Analysis) -> str:
-    step = "No allowance is made for pseudoatrophy."
-    if settings.rebaseline:
-        step = (
-            "Volumes and counts of lesions may make a step at the start of a treatment "
-            f"(pseudoatrophy), complete by {settings.rebaseline:g} years, which is estimated and "
-            "is not counted as damage."
-        )
-    window = f" Only visits from {settings.window} are used." if settings.window else ""
-    return (
-        "Volumes are divided by intracranial volume, where it is known, and log-transformed; left "
-        "and right are averaged. Each scanner and protocol has an offset, estimated within "
-        "patients with no treatment term. Scans that fail quality control are left out, and so is "
-        f"follow-up within 30 days of steroids.{window} Regional atrophy and disconnection are "
-        "sums over regions, weighted by the inverse covariance of their noise times their mean "
-        f"rates, both estimated without regard to treatment. {step}"
+def _step(settings: Analysis) -> str:
+    if not settings.rebaseline:
+        return "No allowance is made for pseudoatrophy."
+    longer = (
+        " If volumes then fall faster on treatment, and a step over the whole first year is "
+        "evident, rates are taken after that year."
     )
+    return (
+        "Volumes and counts of lesions may make a step at the start of a treatment "
+        f"(pseudoatrophy), complete by {settings.rebaseline:g} years. Where the visits can tell it "
+        "from a slope, it is estimated and is not counted as damage."
+    ) + longer * (settings.rebaseline < LONGEST_STEP_YEARS)
+
+
+def _measures(settings: Analysis, columns: Collection[str] | None) -> str:
+    def has(*starts: str) -> bool:
+        return columns is None or any(name.startswith(starts) for name in columns)
+
+    sentences = {
+        "Volumes are divided by intracranial volume.": has("icv_ml") and has("vol_", "brain_ml"),
+        "Volumes are log-transformed.": has("vol_", "brain_ml", "lesion_ml"),
+        "Left and right are averaged.": has("vol_", "disc_"),
+        "Each scanner and protocol has an offset, estimated within patients with no treatment "
+        "term.": has("scanner", "manufacturer", "field_strength", "t1w_", "flair_"),
+        "Scans that fail quality control are left out.": has("qc_status"),
+        "Follow-up within 30 days of steroids is left out.": has("days_since_steroids"),
+        f"Only visits from {settings.window} are used.": settings.window,
+        "A regional end point is a weighted sum of regions. The weights come from the regions' "
+        "mean rates and the covariance of their noise, without regard to treatment, and count no "
+        "region's damage as benefit.": has("vol_", "disc_"),
+        _step(settings): True,
+    }
+    return " ".join(sentence for sentence, applies in sentences.items() if applies)
 
 
 def _testing(settings: Analysis, null: str, several_arms: bool = False) -> str:
     over = " and arms" if several_arms else ""
     decides = (
         f"The verdict rests on one family-wise p-value over all end points{over}, including "
-        "a test of any regional pattern, by the min-p method"
+        "a test of any pattern of change, by the min-p method"
     )
     if settings.end_point:
         decides = f"The verdict rests on {END_POINTS[settings.end_point]} alone"
@@ -64,7 +83,7 @@ def _testing(settings: Analysis, null: str, several_arms: bool = False) -> str:
     )
 
 
-def _trial(settings: Analysis, several_arms: bool) -> Methods:
+def _trial(settings: Analysis, measures: str, several_arms: bool) -> Methods:
     strategy = "whether or not they went on taking it (treatment policy)"
     if settings.on_treatment:
         strategy = "while they took it (while on treatment)"
@@ -77,7 +96,7 @@ def _trial(settings: Analysis, several_arms: bool) -> Methods:
             f"prevents, {strategy}. A patient's rate is taken to go on after their last visit, and "
             "a tipping-point analysis shows how far that could be wrong."
         ),
-        measures=_measures(settings),
+        measures=measures,
         model=(
             "Each patient's least-squares slope is compared between arms by weighted analysis of "
             f"covariance, stratified by {strata} and adjusted for {covariates}. Small sites form "
@@ -92,10 +111,12 @@ def _trial(settings: Analysis, several_arms: bool) -> Methods:
     )
 
 
-def _matched(settings: Analysis) -> Methods:
-    drug = _listed(settings.drug, "or")
-    other = settings.other_drugs
-    comparator = f"starting {_listed(other, 'or')}" if other else "changing nothing"
+def _matched(settings: Analysis, measures: str) -> Methods:
+    drug, other = (
+        _listed(tuple(drugs_named(name)[0].name for name in names), "or")
+        for names in (settings.drug, settings.other_drugs)
+    )
+    comparator = f"starting {other}" if other else "changing nothing"
     named = _listed(("site", "calendar time", *settings.covariates, *settings.strata))
     return Methods(
         estimand=(
@@ -103,7 +124,7 @@ def _matched(settings: Analysis) -> Methods:
             f"over 4.5 years, against {comparator}, in patients for whom both were plausible "
             "choices. It assumes that the recorded history explains who was switched."
         ),
-        measures=_measures(settings),
+        measures=measures,
         model=(
             f"A trial is emulated at every scan at which a patient could first start {drug} within "
             "three months. The chance p of starting is a penalised logistic regression on what was "
@@ -122,19 +143,21 @@ def _matched(settings: Analysis) -> Methods:
     )
 
 
-def _before_after(settings: Analysis) -> Methods:
+def _before_after(settings: Analysis, measures: str) -> Methods:
     return Methods(
         estimand=(
             "The estimand is the share by which the yearly rate of damage is lower after the start "
             "than before it, in patients who were seen on both sides. With no comparator, that is "
             "a change of course and not an effect of the treatment."
         ),
-        measures=_measures(settings),
+        measures=measures,
         model=(
             "A segmented regression gives each patient their own level and slope, and all patients "
             "one change of slope at the start. Lesion volume is taken on the scale, between linear "
             "and logarithmic, on which it changes least. The test is repeated without the six "
-            "months on either side of the start, and at sham starts before it and after it."
+            "months on either side of the start, and at sham starts before it and after it. "
+            "Volumes are left out if the scanner's scale, where the skull shows it, changes course "
+            "at the start by more than the brain does."
         ),
         equations=(
             "y[i](t) = level[i] + slope[i] · t + offset + step · (t > 0) + change · max(t, 0) "
@@ -145,10 +168,14 @@ def _before_after(settings: Analysis) -> Methods:
     )
 
 
-def methods_of(design: str, settings: Analysis) -> Methods:
-    """Return the methods of the design with that name, under those settings."""
+def methods_of(design: str, settings: Analysis, columns: Collection[str] | None = None) -> Methods:
+    """Return the methods of the design with that name, under those settings.
+
+    Given the `columns` that have values in a cohort table, steps that need others are left out.
+    """
+    measures = _measures(settings, columns)
     if design == "matched":
-        return _matched(settings)
+        return _matched(settings, measures)
     if design == "before-after":
-        return _before_after(settings)
-    return _trial(settings, several_arms=design == "multi-arm")
+        return _before_after(settings, measures)
+    return _trial(settings, measures, several_arms=design == "multi-arm")

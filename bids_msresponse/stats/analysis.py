@@ -38,7 +38,7 @@ from bids_msresponse.stats.periods import Division
 from bids_msresponse.stats.records import Verdict
 from bids_msresponse.stats.regions import regional_effects
 from bids_msresponse.stats.results import Primary, Results
-from bids_msresponse.stats.settling import settled_years
+from bids_msresponse.stats.settling import LONGEST_STEP_YEARS, settled_years
 from bids_msresponse.stats.sites import site_effects
 from bids_msresponse.stats.study import Study
 from bids_msresponse.stats.subgroups import subgroup_effects
@@ -48,6 +48,10 @@ from bids_msresponse.stats.verdict import in_words
 NO_CLASSIFIERS = (
     "There are no classifiers or scores, which need treated and untreated slopes of different "
     "patients at one site."
+)
+LONG_STEP = (
+    "Volumes seemed to fall faster, and a step over the first year is evident, so rates are taken "
+    "after that year."
 )
 NO_VISITS = "Every visit was left out: see left_out.tsv."
 
@@ -99,6 +103,27 @@ def _prepare(table: pd.DataFrame, settings: Analysis) -> tuple[Design | None, Re
         needed = design.patients_needed()
         return whole, replace(results, reason=reason, patients_needed=needed, slopes=slopes)
     return design, replace(results, wording=design.wording(), groups=design.group_sizes())
+
+
+def _test(
+    table: pd.DataFrame, settings: Analysis, rng: np.random.Generator
+) -> tuple[Design | None, Results, Finding | None]:
+    """Return what `_prepare` does, and the finding if there can be one.
+
+    A step that outlasts `settings.rebaseline` reads as faster atrophy. So where that is found, and
+    a step of `LONGEST_STEP_YEARS` is evident, the analysis is the one with that step.
+    """
+    design, results = _prepare(table, settings)
+    if not (design and results.wording):
+        return design, results, None
+    finding = find_effects(design, rng)
+    if finding.finds_faster_atrophy(settings) and 0 < settings.rebaseline < LONGEST_STEP_YEARS:
+        later, its_results = _prepare(table, replace(settings, rebaseline=LONGEST_STEP_YEARS))
+        step = later.pseudoatrophy if later and its_results.wording else None
+        if later and step and step.evident and step.percent < 0:
+            later = replace(later, remarks=(*later.remarks, LONG_STEP))
+            return later, its_results, find_effects(later, rng)
+    return design, results, finding
 
 
 def _with_verdict(
@@ -185,8 +210,7 @@ def _with_models(
 def analyse(table: pd.DataFrame, settings: Analysis, progress: Progress = silent) -> Results:
     """Analyse a table as `cohort.reading` gives it."""
     table, rng = with_timing_from_histories(table, settings), np.random.default_rng(settings.seed)
-    design, results = _prepare(table, settings)
-    finding = find_effects(design, rng) if design and results.wording else None
+    design, results, finding = _test(table, settings, rng)
     if design and finding:
         results = _with_verdict(results, design, finding, table, rng)
     if not settings.primary_only or settings.slowing or settings.effect_fraction:

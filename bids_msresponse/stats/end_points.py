@@ -12,7 +12,7 @@ from itertools import chain
 import numpy as np
 
 from bids_msresponse.errors import InputError
-from bids_msresponse.settings import PATTERN
+from bids_msresponse.settings import PATTERN, Analysis
 from bids_msresponse.stats.arrays import divide
 from bids_msresponse.stats.classifiers.evaluation import Z95
 from bids_msresponse.stats.classifiers.predictors import JOINT
@@ -26,6 +26,7 @@ from bids_msresponse.stats.study import Study
 ONE_DIRECTION = 0.75
 """The share of the pattern's evidence that has to point one way."""
 NOTABLE_Z = 2.0
+OF_VOLUME = ("atrophy", "brain_volume")
 
 
 class MissingEndPoint(InputError):
@@ -82,6 +83,15 @@ class Finding:
     arms: list[str]
     end_points: dict[str, Composite]
     terms: dict[tuple[str, str], Terms]
+
+    def finds_faster_atrophy(self, settings: Analysis) -> bool:
+        """Return whether there is a finding, and a faster loss of volume is part of it."""
+        alpha = settings.verdict_alpha
+        return self.p_value <= alpha and any(
+            e.end_point in OF_VOLUME and e.direction == Direction.FASTER and e.p_value <= alpha
+            for e in self.effects
+            if settings.end_point in (None, PATTERN, e.end_point)
+        )
 
 
 def _statistics(

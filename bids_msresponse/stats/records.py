@@ -77,6 +77,8 @@ class Wording:
         What the design cannot show, in a sentence.
     remarks : tuple of str
         Sentences that the figures cannot be read without, whatever the verdict.
+    total_volumes : bool
+        Whether the rates of volumes include any pseudoatrophy.
     """
 
     question: str
@@ -86,6 +88,7 @@ class Wording:
     not_found: str
     limit: str
     remarks: tuple[str, ...] = ()
+    total_volumes: bool = False
 
 
 @dataclass(frozen=True)

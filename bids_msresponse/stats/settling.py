@@ -1,9 +1,9 @@
 """Pseudoatrophy: the step that a drug makes at its start, which is no change of slope.
 
-A drug that stops inflammation takes the water out of a swollen brain within months (De Stefano and
-Arnold 2015). And lesions that formed before a drug could act still show on its first scan. So
-volumes and counts of lesions get a step at each start, complete by `--rebaseline`. Its course is
-unknown, so those measures are not used at visits made while it is under way.
+A drug that stops inflammation takes the water out of a swollen brain within months. And lesions that
+formed before a drug could act still show on its first scan. So volumes and counts of lesions get a
+step at each start, complete by `--rebaseline`. Its course is unknown, so those measures are not
+used at visits made while it is under way.
 """
 
 from dataclasses import dataclass
@@ -17,6 +17,8 @@ from bids_msresponse.stats.contrast import Estimate
 
 SETTLED_SHARE = 0.8
 """Of `--rebaseline`. A scan that is booked for six months is often made at five."""
+LONGEST_STEP_YEARS = 1.0
+"""Pseudoatrophy is mostly over in six months, but with some drugs it takes the first year."""
 LEAST_INFORMATION_KEPT = 0.1
 """With a smaller share left once the step is allowed for, visits cannot tell it from a slope."""
 EVIDENT_Z = 2.58

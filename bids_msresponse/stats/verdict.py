@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from bids_msresponse.settings import END_POINTS, PATTERN
 from bids_msresponse.stats.designs.design import Design
-from bids_msresponse.stats.end_points import Finding
+from bids_msresponse.stats.end_points import OF_VOLUME, Finding
 from bids_msresponse.stats.records import Checks, Direction, Effect, Recheck, Sentences
 from bids_msresponse.stats.settling import Pseudoatrophy
 
@@ -22,7 +22,22 @@ def _size(effect: Effect) -> str:
             f"{name} unknown ({effect.rate_treated:+.2f} against {effect.rate_comparator:+.2f} "
             f"{effect.unit})"
         )
-    return f"{name} {100 * effect.slowing:.0f}% ({100 * low:.0f} to {100 * high:.0f})"
+    return f"{name} {effect.slowing:z.0%} ({100 * low:z.0f} to {100 * high:z.0f})"
+
+
+def _course(design: Design, finding: Finding, arms: str) -> str:
+    """Say which way the finding goes. A loss that may be pseudoatrophy is not called damage."""
+    settings = design.settings
+    if not (design.wording().total_volumes and finding.finds_faster_atrophy(settings)):
+        return COURSES[finding.direction] + arms
+    others = dict.fromkeys(
+        f"; other {COURSES[e.direction]}"
+        for e in finding.effects
+        if e.end_point not in (*OF_VOLUME, PATTERN) and e.p_familywise <= settings.verdict_alpha
+    )
+    return f"more volume was lost{arms}, which may be pseudoatrophy and not damage" + "".join(
+        others
+    )
 
 
 def _step(step: Pseudoatrophy | None) -> str:
@@ -71,7 +86,7 @@ def in_words(design: Design, finding: Finding, checks: Checks) -> Sentences:
     remarks = [_step(design.pseudoatrophy), *design.remarks, *wording.remarks]
     if detected:
         which = f" on {' and on '.join(finding.arms)}" if len(design.comparisons) > 1 else ""
-        found = f"{wording.found} ({p_value}): {COURSES[finding.direction]}{which}."
+        found = f"{wording.found} ({p_value}): {_course(design, finding, which)}."
         if not chosen and {e.end_point for e in finding.effects if e.p_familywise <= alpha} == {
             PATTERN
         }:

@@ -165,3 +165,44 @@ def test_what_the_skull_leaves_of_a_drift_from_the_start_is_no_change():
 
 def test_a_slight_drift_does_not_hide_a_larger_change_of_the_brain():
     assert effects_of(drifting(0.002, effect=0.8))["brain_volume"].ci[0] > 0.5
+
+
+def slowly_shrinking(two_arm, effect=0.0, step=0.01, seed=0):
+    """Treatment takes the share `step` of every volume, evenly over its first year."""
+    visits = (0, 0.5, 1, 1.5, 2, 3) if two_arm else (-2, -1, 0, 0.5, 1, 1.5, 2, 3)
+    table = cohort(
+        seed, patients=200, visits=visits, two_arm=two_arm, noise=0.004, effect=effect, affected=1.0
+    )
+    treated = table["arm"] != "placebo" if two_arm else True
+    volumes = table.filter(regex="^(vol_|brain_ml)")
+    taken = step * table["years_from_treatment"].clip(0, 1) * treated
+    table[volumes.columns] = volumes.mul(1 - taken, axis=0)
+    return table
+
+
+@pytest.mark.parametrize("two_arm", [False, True])
+def test_pseudoatrophy_that_takes_a_year_is_not_faster_atrophy(two_arm):
+    assert effects_of(slowly_shrinking(two_arm))["brain_volume"].ci[1] < 0
+    cohorts = [api.analyse(slowly_shrinking(two_arm, seed=seed), **QUICK) for seed in range(5)]
+    assert sum(results.detected for results in cohorts) <= 1
+    for results in cohorts:
+        assert "after that year" in results.reason
+        assert results.pseudoatrophy.percent == pytest.approx(-1, abs=0.2)
+
+
+@pytest.mark.parametrize("step", [0, 0.01])
+def test_a_lasting_harm_is_found_with_or_without_a_long_step(step):
+    results = api.analyse(slowly_shrinking(True, effect=-0.5, step=step), **QUICK)
+    brain = next(effect for effect in results.effects if effect.end_point == "brain_volume")
+    assert "damage was faster" in results.reason and brain.ci[0] < -0.5 < brain.ci[1] < 0
+
+
+def test_a_trial_with_two_scans_does_not_call_pseudoatrophy_damage():
+    table = cohort(patients=100, visits=(0, 2), two_arm=True, pseudoatrophy=0.02, noise=0.005)
+    reason = api.analyse(table, **QUICK).reason
+    assert "may be pseudoatrophy" in reason and "damage was" not in reason
+
+
+def test_a_baseline_scan_just_before_the_start_is_no_earlier_course():
+    results = api.analyse(cohort(visits=(-0.04, 0.5, 1, 1.5, 2)), **QUICK)
+    assert results.verdict == "withheld" and "3 months or more on each side" in results.reason

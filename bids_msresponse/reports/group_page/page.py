@@ -122,7 +122,7 @@ def write_group_report(
         pictures=pictures,
         settings=settings,
         scoring=saved is not None,
-        methods=methods_of(results.design, settings),
+        methods=methods_of(results.design, settings, list(visits.dropna(axis=1, how="all"))),
         made_with=provenance(results.cohort),
         pages=pages if visits["site"].nunique() == 1 else {},
         words=words,

@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from bids_msresponse.cohort.eligibility import Admission, admit
+from bids_msresponse.cohort.histories import has_histories
 from bids_msresponse.cohort.measures import is_measure, is_volume, linearised
 from bids_msresponse.cohort.schema import PATIENT_KEY
 from bids_msresponse.errors import InputError
@@ -47,6 +48,8 @@ from bids_msresponse.stats.study import Study
 
 NEAR_START_YEARS = 0.5
 """Treatment often starts just after a flare, whose swelling takes some months to go."""
+LEAST_SPAN_YEARS = 0.25
+"""On each side of the start. A baseline scan just before it shows nothing of the earlier course."""
 RECHECK_RELABELLINGS = 1999
 STEP_LIKE_SLOPE = (
     "these visits cannot tell pseudoatrophy, a step at the start, from a change of slope"
@@ -54,6 +57,9 @@ STEP_LIKE_SLOPE = (
 SCALE_BENDS = (
     "the scanner's scale, as read from the skull, changes course at the start, and by more than "
     "the brain does"
+)
+COMPARATORS_AT_HAND = (
+    "To learn whether the drug works, name it with --drug: the histories then give comparators."
 )
 DRIFTING_VOLUMES = f"The table has only volumes, and {SCALE_BENDS}."
 
@@ -161,16 +167,23 @@ class BeforeAfter(Design):
         drift, brain = control.contrast.change, self.contrast.change.value[names.index("brain_ml")]
         return abs(drift.value[0]) > max(Z95 * drift.standard_error[0], abs(brain))
 
+    @cached_property
+    def _followed_on_both_sides(self) -> int:
+        panel = self.study.panel
+        years = pd.Series(panel.years).groupby(panel.patient)
+        long_enough = np.minimum(-years.min(), years.max()) >= LEAST_SPAN_YEARS
+        return int((panel.spans_start & long_enough).sum())
+
     def patients_needed(self) -> int:
-        return max(MIN_PATIENTS - int(self.study.panel.spans_start.sum()), 0)
+        return max(MIN_PATIENTS - self._followed_on_both_sides, 0)
 
     @cached_property
     def _withheld(self) -> str | None:
         if missing := self.patients_needed():
             return (
                 f"A verdict needs {MIN_PATIENTS} patients with three or more visits that span the "
-                f"start of treatment. This cohort has {MIN_PATIENTS - missing}: it needs "
-                f"{missing} more."
+                f"start of treatment, by {12 * LEAST_SPAN_YEARS:g} months or more on each side. "
+                f"This cohort has {MIN_PATIENTS - missing}: it needs {missing} more."
             )
         if _share_explained_by_acquisitions(self.study.panel) > CONFOUNDED:
             return SCANNER_COINCIDES
@@ -211,7 +224,7 @@ class BeforeAfter(Design):
             return Recheck(None, 0)
         settings = replace(self.settings, rebaseline=rebaseline)
         design = BeforeAfter(visits, settings).narrowed()
-        patients = int(design.study.panel.spans_start.sum())
+        patients = design._followed_on_both_sides
         if design.why_withheld():
             return Recheck(None, patients)
         try:
@@ -247,6 +260,7 @@ class BeforeAfter(Design):
             found="The course changed at the start of treatment",
             not_found="No change of course at the start of treatment was detected",
             limit="With no comparator, no change can be shown to be the treatment's.",
+            remarks=(COMPARATORS_AT_HAND,) * has_histories(self.visits),
         )
 
     def draw_null(self, periods: Periods, rng: np.random.Generator) -> NullDraw:

@@ -218,7 +218,8 @@ class Randomised(Design):
     def wording(self) -> Wording:
         control, treated = self.arms.names[0], " or ".join(self.arms.names[1:])
         volumes = np.array(list(map(is_volume, self.study.measures.names)))
-        total = volumes.any() and self.settings.rebaseline > 0 and not self._stepped[volumes].any()
+        followed = (volumes & self.study.period_lines.has_slope.any(axis=0)).any()
+        total = followed and self.settings.rebaseline > 0 and not self._stepped[volumes].any()
         return Wording(
             question=f"{treated} against {control}",
             treated=treated,
@@ -227,6 +228,7 @@ class Randomised(Design):
             not_found=f"No difference between {treated} and {control} was detected",
             limit="Randomisation does not vouch for the time after a patient's last visit.",
             remarks=(TOTAL_CHANGE,) * bool(total) + (ON_TREATMENT,) * self.settings.on_treatment,
+            total_volumes=bool(total),
         )
 
     def groups(self) -> dict[str, np.ndarray]:
