@@ -125,3 +125,15 @@ def test_a_model_gives_the_same_scores(model, table, scores):
     written = read(STORED / scores).select_dtypes("number").dropna(axis=1, how="all")
     assert np.isfinite(written["score"]).all()
     np.testing.assert_allclose(found[written.columns], written, atol=1e-6)
+
+
+def test_a_model_that_takes_a_side_alone_gives_the_same_scores(stored):
+    """0.1.0 paired only `_L` and `_R`, so its models have measures such as `vol_left_thalamus`."""
+    edit(stored / "model.json", '"vol_', '"vol_left_')
+    table = read(STORED / "synthetic-cohort.tsv")
+    for left in table.filter(regex="^vol_.*_L$"):
+        region = left[len("vol_") : -len("_L")]
+        both = table.pop(left) * table.pop(f"vol_{region}_R")
+        table[f"vol_Left-{region}"], table[f"vol_Right-{region}"] = np.sqrt(both), 5.0
+    found = api.score(table, api.load_model(stored / "model.json"))
+    np.testing.assert_allclose(found["score"], read(STORED / "scores.tsv")["score"], atol=1e-6)

@@ -110,8 +110,14 @@ def training_scores(model: Model, study: Study, held_out_scores: np.ndarray) -> 
 
 
 def _model_measures(model: Model, study: Study) -> np.ndarray:
-    """Return the study's (visit, measure) values in the model's order, with NaN where missing."""
-    table = pd.DataFrame(study.measures.values, columns=study.measures.names)
+    """Return the study's (visit, measure) values in the model's order, with NaN where missing.
+
+    A stored model may take one side alone, such as `vol_left_thalamus`, where `study` pairs them.
+    """
+    table, sided = (
+        pd.DataFrame(own.values, columns=own.names) for own in (study.measures, study.sided)
+    )
+    table = table.join(sided.drop(columns=table.columns, errors="ignore"))
     values = table.reindex(columns=model.measures).to_numpy()
     present = np.isfinite(values).any(axis=0)
     influence = np.square(np.multiply(model.weights, model.limit))
