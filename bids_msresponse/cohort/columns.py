@@ -24,6 +24,7 @@ TOTALS = ("total", "totals", "grandtotal", "sum", "mean", "average")
 GAUSS_PER_TESLA, MIN_GAUSS = 10_000, 1000
 ROUNDING = 1e-5  # A share that was summed in single precision may pass 1 by this much.
 OTHER_UNITS = {"year": "years, not days or months", "mL": "ml, not cubic millimetres"}
+LIKE_A_DATE = re.compile(r"(?i)\d+([-/. ])\w+\1\d+|\d[a-z]{3}\d\d|^\d{5,8}(?:\.0)?$")
 
 
 @dataclass(frozen=True, eq=False)
@@ -173,11 +174,22 @@ def refuse_gaps(values: pd.Series) -> None:
     tables.refuse_rows(values.isna(), lambda _: fault)
 
 
+def _refuse_unread_dates(ignored: pd.DataFrame, lacking: str, source: str) -> None:
+    """Refuse an ignored column of dates, which could be the column that the table is `lacking`."""
+    for header in ignored:
+        if any(LIKE_A_DATE.search(str(cell)) for cell in ignored[header].dropna().unique()):
+            raise InputError(
+                f"{source} has no {lacking} column, and {header} seems to hold dates. Head it "
+                f"{lacking} if it is that; if not, add an empty {lacking} column."
+            )
+
+
 def read_columns(
     source: Path | pd.DataFrame,
     columns: Sequence[Column],
     required: Collection[str] = (),
     name: str = "The table",
+    optional_date: str | None = None,
 ) -> pd.DataFrame:
     """A user's table, in the names, units and spellings of `columns`.
 
@@ -193,6 +205,9 @@ def read_columns(
         Further columns that it must have, with a value on every row.
     name
         What messages call a table in memory.
+    optional_date
+        A column of dates that is taken as empty if the table lacks it, unless one of the ignored
+        columns holds dates.
 
     Returns
     -------
@@ -212,6 +227,9 @@ def read_columns(
         taken = take_columns(cells, name, columns, read_dictionaries([dictionary_beside(source)]))
     name_ignored(name, taken.ignored)
     table = typed(taken.known, columns)
+    if optional_date and optional_date not in table:
+        _refuse_unread_dates(taken.ignored, optional_date, name)
+        table[optional_date] = pd.Series(pd.NaT, table.index, "datetime64[s]")
     for header in (columns[0].name, *required):
         if header not in table:
             raise InputError(f"{name} has no {header} column. Add one.")

@@ -3,8 +3,50 @@
 import pandas as pd
 
 from bids_msresponse.cohort.schema import PATIENT_KEY
+from bids_msresponse.errors import InputError
 
 SINCE_PREVIOUS_VISIT = ("new_lesion_count", "new_lesion_ml")
+
+# Over like intervals, a count above 0 is followed by a fall at least as often as by a rise. Chance
+# then gives 20 rises and at most one fall once in 100,000 times.
+LEAST_RISES, MOST_FALLS_PER_RISE = 20, 0.05
+LIKE_INTERVAL = 1.25
+"""An interval that is longer than the one before by more than this factor explains a rise."""
+
+
+def _rises_and_falls(visits: pd.DataFrame, name: str) -> pd.DataFrame:
+    """Return by site how often a count above 0 rose over a like interval, and how often one fell.
+
+    `visits` are in order of time, and have the `interval` since the patient's previous one.
+    """
+    counted = visits.dropna(subset=name)
+    before = counted.groupby(PATIENT_KEY)[[name, "interval"]].shift()
+    alike = counted["interval"] <= LIKE_INTERVAL * before["interval"]
+    rises = (counted[name] > before[name]) & (before[name] > 0) & alike
+    steps = pd.DataFrame({"rises": rises, "falls": counted[name] < before[name]})
+    return steps.groupby(counted["site"]).sum()
+
+
+def refuse_running_totals(table: pd.DataFrame, years: pd.Series, source: str) -> None:
+    """Refuse new lesions that are plainly counted from baseline, at one site or at all.
+
+    Taken as counts since the previous visit, they would show a rate that keeps rising.
+    """
+    names = table.columns.intersection(SINCE_PREVIOUS_VISIT)
+    visits = table[[*PATIENT_KEY, *names]].assign(years=years).dropna(subset="years")
+    visits = visits.sort_values("years", kind="stable", ignore_index=True)
+    visits["interval"] = visits.groupby(PATIENT_KEY)["years"].diff()
+    for name in names:
+        sites = _rises_and_falls(visits, name)
+        places = {"": sites.sum()} | {f" at {site}": own for site, own in sites.iterrows()}
+        for where, (rises, falls) in places.items():
+            if rises >= LEAST_RISES and falls <= MOST_FALLS_PER_RISE * rises:
+                raise InputError(
+                    f"{source}: {name} seems to be a running total from baseline{where}, since "
+                    f"between visits its rises outnumber its falls by {rises} to {falls}. That "
+                    "would give a false change. Give only what is new since the previous visit: "
+                    "subtract each visit's total from the next one's."
+                )
 
 
 def carried_over(table: pd.DataFrame, years: pd.Series, kept: pd.Index) -> pd.DataFrame:

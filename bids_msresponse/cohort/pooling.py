@@ -54,7 +54,7 @@ def _refuse_shared_visits(pooled: pd.DataFrame, source: pd.Series) -> None:
             row = again.idxmax()
             raise InputError(
                 f"{' '.join(pooled.loc[row, VISIT_KEY[1:]])} of {own[row]} is also in {first[row]} "
-                f"({again.sum()} visits are). Give each visit once; if these are different "
+                f"({again.sum()} in all). Give each visit once; if these are different "
                 "people, give the tables different sites."
             )
 

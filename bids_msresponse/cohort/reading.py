@@ -1,7 +1,7 @@
 """The cohort table, from a file or from memory: in one spelling, or refused."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,7 +18,8 @@ from bids_msresponse.cohort.labels import (
     site_key,
     visit_numbers,
 )
-from bids_msresponse.cohort.measures import is_measure
+from bids_msresponse.cohort.measures import is_measure, visit_years
+from bids_msresponse.cohort.new_lesions import refuse_running_totals
 from bids_msresponse.cohort.privacy import capped_ages
 from bids_msresponse.cohort.registry import Registry
 from bids_msresponse.cohort.schema import COLUMNS, PATIENT_KEY, VISIT_KEY, Columns
@@ -37,6 +38,7 @@ MAKERS = {
     "hitachi|fujifilm": "Hitachi",
 }
 LOW_FIELD_TESLA = 0.8  # Above it, scanners are sold in steps of half a tesla.
+IN_A_YEAR = {"day": schema.YEAR_DAYS, "week": schema.YEAR_DAYS / 7, "month": 12}
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,7 +139,21 @@ def _filled_if_constant(table: pd.DataFrame, names: list[str]) -> pd.DataFrame:
     return table.assign(**{name: by_patient[name].transform("first") for name in constant})
 
 
-def _refuse_unusable(table: pd.DataFrame, source: str, timing_only: bool) -> None:
+def _timing_hint(headers: Iterable[str]) -> str:
+    """What to do with the first of these ignored headers that names a unit of time, if any does."""
+    for header in headers:
+        for unit, count in IN_A_YEAR.items():
+            if re.search(rf"(?<![a-z]){unit}s?(?![a-z])", header.casefold()):
+                return (
+                    f" If {header} counts {unit}s from the start of treatment, divide it by "
+                    f"{count:.5g} and head it years_from_treatment."
+                )
+    return ""
+
+
+def _refuse_unusable(
+    table: pd.DataFrame, ignored: Iterable[str], source: str, timing_only: bool
+) -> None:
     """Refuse what is no cohort table of this format, before any of its values is judged."""
     if "format_version" in table:
         newer = pd.to_numeric(table["format_version"], errors="coerce") > FORMAT_VERSION
@@ -146,7 +162,10 @@ def _refuse_unusable(table: pd.DataFrame, source: str, timing_only: bool) -> Non
     if table.empty:
         raise InputError(f"{source} has no rows. Check that it is the right file.")
     if table.columns.intersection(["years_from_treatment", "acq_time"]).empty:
-        raise InputError(f"{source} has no years_from_treatment column. Add one, or acq_time.")
+        raise InputError(
+            f"{source} has no years_from_treatment column. Add one, or acq_time."
+            + _timing_hint(ignored)
+        )
     if not (timing_only or any(map(is_measure, table.columns))):
         raise InputError(
             f"{source} has no measure. Add brain_ml, lesion_ml, new_lesion_count, or vol_ or "
@@ -157,7 +176,7 @@ def _refuse_unusable(table: pd.DataFrame, source: str, timing_only: bool) -> Non
 def _cohort(taken: Taken, source: str, how: Reading) -> pd.DataFrame:
     # A row with nothing but a label is a note under the table.
     table = taken.known[taken.known.drop(columns="participant_id").notna().any(axis=1)]
-    _refuse_unusable(table, source, how.timing_only)
+    _refuse_unusable(table, taken.ignored.columns, source, how.timing_only)
     table = _respelt(_labelled(typed(table, how.columns), how.site))
     refuse_arms_and_scanners(taken.ignored.loc[table.index], table, source)
     name_ignored(source, taken.ignored)
@@ -166,6 +185,7 @@ def _cohort(taken: Taken, source: str, how: Reading) -> pd.DataFrame:
     duplicates.refuse_repeated_visits(table)
     duplicates.refuse_copied_patients(table)
     duplicates.refuse_split_patients(table)
+    refuse_running_totals(table, visit_years(table), source)
     table["session_id"] = table["session_id"].fillna(visit_numbers(table))
     own = [column.name for column in how.own if column.name in table]
     table = schema.in_column_order(capped_ages(_filled_if_constant(table, own)))

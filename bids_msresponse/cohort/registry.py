@@ -57,7 +57,11 @@ EVENT_COLUMNS = (
         "What happened",
         vocabulary={
             "relapse": ("relapses", "attack", "exacerbation", "schub", "poussée"),
-            "steroids": ("steroid", "corticosteroids", "methylprednisolone", "ivmp"),
+            "steroids": (
+                *("steroid", "corticosteroids", "methylprednisolone", "ivmp", "iv-steroids"),
+                *("intravenous-steroids", "oral-steroids", "iv-corticosteroids", "corticosteroid"),
+                *("iv-methylprednisolone", "oral-methylprednisolone", "steroid-course"),
+            ),
             "edss": ("edss-score",),
         },
         synonyms=("event_type", "type"),
@@ -73,8 +77,8 @@ def _name(source: Path | pd.DataFrame, kind: str) -> str:
 def read_treatments(source: Path | pd.DataFrame) -> pd.DataFrame:
     """Read a row for each course, with `treatment` as a `Drug`, or None where there was none."""
     name = _name(source, "treatments")
-    rows = read_columns(source, TREATMENT_COLUMNS, name=name)
-    if absent := [column for column in ("treatment", "start", "end") if column not in rows]:
+    rows = read_columns(source, TREATMENT_COLUMNS, name=name, optional_date="end")
+    if absent := [column for column in ("treatment", "start") if column not in rows]:
         raise InputError(f"{name} has no {absent[0]} column. Add one.")
     named = rows["treatment"].fillna("none").map(drugs_named)
     refuse_rows(

@@ -108,7 +108,7 @@ PARTICIPANT = Column(
     "participant_id",
     Type.TEXT,
     "The patient's label",
-    synonyms=_words("participant subject_id subject subjid patient_id patient"),
+    synonyms=_words("participant subject_id subject subjid patient_id patient usubjid"),
     level=Level.PATIENT,
 )
 SESSION = Column(
@@ -129,7 +129,7 @@ ACQ_TIME = Column(
     "acq_time",
     Type.DATE,
     "The visit's date",
-    synonyms=_words("acq_date acquisition_date scan_date mri_date visit_date"),
+    synonyms=_words("acq_date acquisition_date scan_date mri_date visit_date mridt"),
     shareable=False,
 )
 
@@ -240,7 +240,7 @@ TREATMENT_DATES = (
         "treatment_start",
         Type.DATE,
         "The first day of treatment; with `acq_time` it gives `years_from_treatment`",
-        synonyms=_words("treatment_start_date randomisation_date randomization_date"),
+        synonyms=_words("treatment_start_date randomisation_date randomization_date randdt"),
         level=Level.PATIENT,
         shareable=False,
     ),
@@ -431,12 +431,29 @@ QUALITY = tuple(
 
 MAX_HEAD_ML = 3000  # About twice the mean intracranial volume of adults.
 ICV = _number(
-    "icv_ml", "Intracranial volume", "mL", (0, MAX_HEAD_ML), "tiv_ml etiv_ml", Level.PATIENT
+    "icv_ml",
+    "Intracranial volume",
+    "mL",
+    (0, MAX_HEAD_ML),
+    "tiv_ml etiv_ml intracranial_volume_ml total_intracranial_volume_ml",
+    Level.PATIENT,
 )
 MEASURES = (
-    _number("brain_ml", "Brain tissue, without the ventricles", "mL", (0, MAX_HEAD_ML)),
-    _number("lesion_ml", "Lesion volume", "mL", (0, 800), "lesion_volume_ml"),
-    _number("lesion_count", "Number of separate lesions", "", (0, 900)),
+    _number(
+        "brain_ml",
+        "Brain tissue, without the ventricles",
+        "mL",
+        (0, MAX_HEAD_ML),
+        "brain_volume_ml whole_brain_volume_ml total_brain_volume_ml",
+    ),
+    _number(
+        "lesion_ml",
+        "Lesion volume",
+        "mL",
+        (0, 800),
+        "lesion_volume_ml t2_lesion_volume_ml total_lesion_volume_ml flair_lesion_volume_ml",
+    ),
+    _number("lesion_count", "Number of separate lesions", "", (0, 900), "t2_lesion_count"),
     _number(
         "new_lesion_count",
         "Number of lesions that are new or enlarged since the previous visit that shows lesions",

@@ -162,8 +162,9 @@ def from_dataset(dataset: Path, out: Path, how: Reading) -> Source:
     remarks = [f"{name} is no longer in the dataset, and is not analysed." for name in removed]
     if unchecked := sum(not record.scans for record in records.values()):
         remarks.append(
-            f"{out} has lost the records of {unchecked} patients, so nothing shows that their "
-            "measures are of this dataset's scans. The participant level would measure them again."
+            f"{out} has lost the records of {unchecked} of its patients, so nothing shows that "
+            "their measures are of this dataset's scans. The participant level would measure them "
+            "again."
         )
     return replace(
         _of_fingerprints(out, today, stale, absent, dataset.name, how),

@@ -91,3 +91,17 @@ def test_the_arms_are_found_beside_a_group_of_diagnoses():
     table = TRIAL.rename(columns={"arm": "treatment"}).assign(group="MS")
     with pytest.warns(IgnoredColumns, match="group"):
         assert from_frame(table, "table").arm.tolist() == TRIAL.arm.tolist()
+
+
+def test_a_clinics_and_a_trials_usual_headers_are_read():
+    written = {"USUBJID": "101-001", "RANDDT": "03JAN2019", "MRIDT": ["03JAN2019", "03JAN2020"]}
+    written |= {"Brain volume (ml)": [1100, 1095], "T2 lesion volume (ml)": [3.5, 4]}
+    row = from_frame(pd.DataFrame(written)).iloc[1]
+    assert (row.participant_id, row.brain_ml, row.lesion_ml) == ("101-001", 1095, 4)
+    assert row.years_from_treatment == 365 / 365.25
+
+
+@pytest.mark.parametrize(("header", "per_year"), [("Week", 52.179), ("months_on_study", 12)])
+def test_a_time_in_another_unit_gets_a_hint(header, per_year):
+    with pytest.raises(InputError, match=f"If {header} counts .* divide it by {per_year} "):
+        from_frame(TRIAL.rename(columns={"years_from_treatment": header}))

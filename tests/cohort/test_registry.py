@@ -128,3 +128,20 @@ def test_a_treatment_that_could_be_misread_is_refused(table, message):
 def test_an_event_that_could_be_misread_is_refused(row, message):
     with pytest.raises(InputError, match=message):
         joined(events=events(row))
+
+
+@pytest.mark.filterwarnings("ignore:.*columns are ignored")
+def test_without_an_end_column_courses_are_open_unless_another_holds_dates():
+    rows = treatments(("Avonex", "2014-12-22", "side effects"), ("Tysabri", "2015-04-11", ""))
+    rows = rows.rename(columns={"end": "Discontinued"})
+    found = json.loads(joined(rows)["treatment_history"][0])
+    assert found == [["interferon beta", -10, 100], ["natalizumab", 100, None]]
+    for day in ("2015-02-01", "1/2/15", "01FEB2015", "1 Feb 2015", "42036"):
+        with pytest.raises(InputError, match="no end column, and Discontinued seems to hold dates"):
+            joined(rows.assign(Discontinued=[day, ""]))
+
+
+@pytest.mark.parametrize("written", ["IV steroids", "IV methylprednisolone", "Oral steroids"])
+def test_steroids_may_state_their_route(written):
+    table = joined(events=events(("2015-01-11", written, "")))
+    assert json.loads(table["event_history"][0]) == [["steroids", 10, None]]
