@@ -268,3 +268,37 @@ def test_real_freesurfer_files_have_parts_that_add_up_to_the_brain(tmp_path):
     stats.write_bytes((folder / "aseg.stats").read_bytes())
     row = joined(stats, timing=timing).table.iloc[0]
     assert row[["vol_thalamus_L", "brain_ml"]].tolist() == pytest.approx([7.2815, 1054.874])
+
+
+@pytest.mark.parametrize(
+    ("label", "pattern"),
+    [
+        ("Week {}", "{}_Week{}"),
+        ("Week{}", "{}_week_{}"),
+        ("Week {}", "sub-{}_ses-week{}"),
+        ("Follow-up {}", "{}/FollowUp{}"),
+    ],
+)
+def test_spaces_in_a_label_do_not_count(label, pattern, tmp_path):
+    visits = [(patient, week) for patient in ("1", "11") for week in (2, 26, 52)]
+    timing = TIMING.assign(
+        participant_id=[f"MS {patient}" for patient, _ in visits],
+        session_id=[label.format(week) for _, week in visits],
+    )
+    ids = [pattern.format(f"MS{patient}", week) for patient, week in visits]
+    table = joined(aseg_table(tmp_path / "aseg.txt", ids), timing=timing).table
+    np.testing.assert_allclose(table["vol_thalamus_L"], THALAMUS / 1000)
+
+
+def test_punctuation_between_digits_counts(tmp_path):
+    timing = TIMING.assign(participant_id=np.repeat(["1-11", "11-1"], 3))
+    ids = timing["participant_id"].str.replace("-", "_") + "_" + timing["session_id"]
+    table = joined(aseg_table(tmp_path / "aseg.txt", ids), timing=timing).table
+    np.testing.assert_allclose(table["vol_thalamus_L"], THALAMUS / 1000)
+
+
+def test_the_sources_lesion_volume_stays(tmp_path):
+    TIMING.iloc[:, :2].assign(lesion_ml=2, brain_ml=1100).to_csv(tmp_path / "v.csv", index=False)
+    cohort = joined(tmp_path / "v.csv", timing=TIMING.assign(lesion_ml=5 + np.arange(6)))
+    assert cohort.table["lesion_ml"].tolist() == [5, 6, 7, 8, 9, 10]
+    assert "its own lesion_ml" in cohort.sources[0].remarks[0]

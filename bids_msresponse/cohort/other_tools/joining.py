@@ -93,7 +93,7 @@ def with_other_volumes(
     about, values, unknown = _matched([r for path in paths for r in read_measures(path)], table)
     if unknown:
         remarks.append(
-            f"{len(unknown)} ids in --measures name no visit, and are not used: "
+            f"Ids in --measures that name no visit are not used ({len(unknown)} in all): "
             f"{', '.join(unknown[:NAMED_IDS])}{', and others' * (len(unknown) > NAMED_IDS)}."
         )
     patient = table.groupby(PATIENT_KEY).ngroup()
@@ -115,9 +115,12 @@ def with_other_volumes(
         volumes["brain_ml"] = brain_from_change(change, patient[in_time])
         if unclear := unclear_baselines(change, patient[in_time]):
             remarks.append(
-                f"{unclear} patients have several visits before their first pbvc, so their "
+                f"For {unclear} of the patients, several visits precede the first pbvc, so their "
                 "baseline is unknown and is not used. Give its row a pbvc of 0."
             )
+    if "lesion_ml" in volumes and table.filter(["lesion_ml"]).notna().any(axis=None):
+        volumes = volumes.drop(columns="lesion_ml")
+        remarks.append("The source has its own lesion_ml, so that of --measures is not used.")
     own = [*filter(is_volume, table.columns), "volume_contrasts", "skull_stripped"]
     replaced = own if volumes.filter(like="vol_").size else []
     table = table.drop(columns=[*replaced, *volumes.columns], errors="ignore").join(volumes).copy()

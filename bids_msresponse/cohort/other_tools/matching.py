@@ -12,6 +12,9 @@ from bids_msresponse.errors import InputError
 LONGITUDINAL = re.compile(r"\.long\.[^/]*")
 """FreeSurfer's longitudinal stream adds this, and the template's name, to a visit's id."""
 
+MOST_WORDS = 12
+"""Of one label. It bounds the search through a long path."""
+
 Words = tuple[str, ...]
 
 
@@ -20,10 +23,22 @@ def _words(text: str) -> Words:
     return tuple(re.findall(r"[^\W\d_]*\d+|[^\W\d_]+", text.casefold()))
 
 
-def _positions(label: Words, words: Words, start: int = 0) -> list[int]:
-    """Return where each occurrence of `label` in `words` ends."""
-    ends = range(start + len(label), len(words) + 1)
-    return [end for end in ends if label and words[end - len(label) : end] == label]
+def _key(text: str) -> str:
+    """Return what a label's spellings share. Punctuation counts only between digits.
+
+    >>> [_key(label) for label in ("Week 26", "week26", "Follow-up_1", "101_001")]
+    ['week26', 'week26', 'followup1', '101 001']
+    """
+    return re.sub(r"(?<!\d) | (?!\d)", "", " ".join(_words(text)))
+
+
+def _runs(words: Words) -> list[tuple[int, int, str]]:
+    """Return the start, the end and the `_key` of each run of `words` that could be a label."""
+    return [
+        (start, end, _key(" ".join(words[start:end])))
+        for start in range(len(words))
+        for end in range(start + 1, min(start + MOST_WORDS, len(words)) + 1)
+    ]
 
 
 class VisitFinder:
@@ -35,30 +50,28 @@ class VisitFinder:
 
     def __init__(self, table: pd.DataFrame) -> None:
         self._table = table
-        self._visits: dict[Words, list[tuple[Words, int]]] = defaultdict(list)
+        self._visits: dict[str, list[tuple[str, int]]] = defaultdict(list)
         days = table.reindex(columns=["acq_time"])["acq_time"].astype("datetime64[s]")
         labels = zip(table["participant_id"], table["session_id"], days, strict=True)
         for row, (patient, session, day) in enumerate(labels):
             spellings = [session_key(session)]
             spellings += [] if pd.isna(day) else [f"{day:%Y%m%d}", f"{day:%Y-%m-%d}"]
-            self._visits[_words(participant_key(patient))] += [(_words(s), row) for s in spellings]
-        self._longest = max(map(len, self._visits))
-        sessions = table["session_id"].map(session_key).map(_words)
+            self._visits[_key(participant_key(patient))] += [(_key(s), row) for s in spellings]
+        sessions = table["session_id"].map(session_key).map(_key)
         self._by_session = dict(zip(sessions, count())) if sessions.is_unique else {}
 
     def _by_entities(self, patient: str, session: str) -> set[int]:
-        return {
-            row for label, row in self._visits.get(_words(patient), []) if label == _words(session)
-        }
+        return {row for label, row in self._visits.get(_key(patient), []) if label == _key(session)}
 
     def _by_order(self, words: Words) -> set[int]:
         """Of the visits whose labels are in `words`, those that account for most of them."""
         found: dict[int, set[int]] = defaultdict(set)
-        for start in range(len(words)):
-            for end in range(start + 1, min(start + self._longest, len(words)) + 1):
-                for label, row in self._visits.get(words[start:end], []):
-                    if _positions(label, words, end):
-                        found[end - start + len(label)].add(row)
+        runs = _runs(words)
+        for start, end, patient in runs:
+            for label, row in self._visits.get(patient, []):
+                for first, last, key in runs:
+                    if first >= end and key == label:
+                        found[end - start + last - first].add(row)
         return found[max(found)] if found else set()
 
     def find(self, written: str) -> int | None:
@@ -71,11 +84,12 @@ class VisitFinder:
         if not (patient and session):
             rows = self._by_order(_words(text))
         if not rows and not patient:
-            labels = (_words(session_key(part)) for part in text.split("/"))
+            labels = (_key(session_key(part)) for part in text.split("/"))
             rows = {self._by_session[label] for label in labels if label in self._by_session}
         if len(rows) > 1:
             sites = self._table["site"].to_numpy()
-            rows = {row for row in rows if _positions(_words(sites[row]), _words(text))} or rows
+            named = {key for _, _, key in _runs(_words(text))}
+            rows = {row for row in rows if _key(sites[row]) in named} or rows
         if len(rows) > 1:
             visits = self._table.iloc[sorted(rows)[:2]]
             either = " or ".join(visits["participant_id"] + " " + visits["session_id"])
