@@ -16,6 +16,8 @@ from bids_msresponse.stats.study import Study
 
 RELABELLINGS = 1999
 MIN_SITE_PATIENTS = 4
+LEAST_INFORMATION = 1e-9
+"""Less is rounding: the patient has no slope in those measures."""
 COLUMNS = [
     "site",
     "patients",
@@ -75,7 +77,7 @@ def _heterogeneity_p(
     between, pooled = np.zeros(len(signs)), np.zeros((len(signs), scores.shape[1]))
     for rows in runs_of(site):
         total = signs[:, rows] @ departures[rows]
-        between += np.square(total).sum(axis=1) / information[rows].sum()
+        between += divide(np.square(total).sum(axis=1), information[rows].sum())
         pooled += total
     between -= np.square(pooled).sum(axis=1) / information.sum()
     # Fitting the pooled effect took each patient's share of it out of their own departure.
@@ -94,6 +96,7 @@ def site_effects(design: Design, classified: bool, rng: np.random.Generator) -> 
     study, contrast, columns = design.study, design.contrast, design.study.sets[JOINT]
     scores = contrast.signs[:, None] * contrast.whitened(columns)
     information = contrast.information[:, columns].mean(axis=1)
+    has_slope = information > LEAST_INFORMATION
     slopes, rows = design.classified.slopes.learned_from(None) if classified else None, []
     for number, name in enumerate(study.panel.acquisitions):
         here = contrast.site == number
@@ -104,9 +107,9 @@ def site_effects(design: Design, classified: bool, rng: np.random.Generator) -> 
         }
         if slopes is not None:
             row["auc_left_out"] = _left_out_auc(design.classified, slopes, name)
-        if here.sum() >= MIN_SITE_PATIENTS:
+        if has_slope[here].sum() >= MIN_SITE_PATIENTS:
             row["p_pattern"] = contrast.among(here).pattern_p(columns, rng, RELABELLINGS)
-            if not here.all():
+            if has_slope[~here].any():
                 row |= _effect_along(scores[here], information[here], scores[~here].sum(axis=0))
         rows.append(row)
     table = pd.DataFrame(rows, columns=[*COLUMNS, "auc_left_out"])
