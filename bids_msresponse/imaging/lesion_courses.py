@@ -8,6 +8,7 @@ practical guidelines. Brain 142, 1858-1875: the places, by what a lesion touches
 
 from dataclasses import dataclass
 from enum import StrEnum
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from nibabel.affines import apply_affine
@@ -44,6 +45,8 @@ class LesionCourse:
     """By the name of each visit that shows lesions."""
     new_ml: dict[str, float]
     """The part of that which is new; NaN where the visit has no earlier one to compare with."""
+    voxels: np.ndarray
+    """The flat indices into `GRID` of all that it ever covers."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,9 +54,14 @@ class NewLesion:
     """One connected piece of what is new or enlarged at a visit."""
 
     place: Place
+    """That of the whole lesion which it is, or is part of."""
     centre_mm: np.ndarray
     """The (3,) point of it, in the mean anatomy, that is nearest to its middle."""
     volume_ml: float
+
+
+_COURSES: WeakKeyDictionary[Patient, list[LesionCourse]] = WeakKeyDictionary()
+"""Every visit's pictures need them, and finding them resamples every visit's mask."""
 
 
 def _mean_anatomy_voxels(fitted: FittedVisit, mask: Volume) -> tuple[np.ndarray, ...]:
@@ -80,6 +88,12 @@ def _place(voxels: np.ndarray, classes: np.ndarray) -> Place:
 
 def follow_lesions(patient: Patient) -> list[LesionCourse]:
     """The connected components of all visits' masks in the mean anatomy, the largest first."""
+    if patient not in _COURSES:
+        _COURSES[patient] = _courses(patient)
+    return _COURSES[patient]
+
+
+def _courses(patient: Patient) -> list[LesionCourse]:
     masks = {n: v.lesions for n, v in patient.visits.items() if v.lesions and v.shows_all_lesions}
     ever = np.zeros(GRID.shape, bool)
     for name, mask in masks.items():
@@ -104,7 +118,8 @@ def follow_lesions(patient: Patient) -> list[LesionCourse]:
         place = _place(voxels, patient.anatomy.segmentation.classes)
         centre = apply_affine(GRID.affine, voxels.mean(axis=0)[None])
         centre += sample(patient.anatomy.to_template.forward, centre)
-        courses.append(LesionCourse(place, centre[0], own, own_new))
+        flat = np.ravel_multi_index(tuple(voxels.T), GRID.shape)
+        courses.append(LesionCourse(place, centre[0], own, own_new, flat))
     return sorted(courses, key=lambda course: -max(course.volumes_ml.values()))
 
 
@@ -118,6 +133,8 @@ def new_lesions(patient: Patient, name: str) -> list[NewLesion]:
     voxel_ml = mask.grid.moved(fitted.patient_to_visit).voxel_ml
     for own in (voxels[numbers == number] for number in range(1, count + 1)):
         middle = own[np.linalg.norm(own - own.mean(axis=0), axis=1).argmin()]
-        place = _place(own, patient.anatomy.segmentation.classes)
+        flat = np.ravel_multi_index(tuple(middle), GRID.shape)
+        whole = next((course for course in follow_lesions(patient) if flat in course.voxels), None)
+        place = whole.place if whole else _place(own, patient.anatomy.segmentation.classes)
         found.append(NewLesion(place, apply_affine(GRID.affine, middle), len(own) * voxel_ml))
     return sorted(found, key=lambda lesion: -lesion.volume_ml)

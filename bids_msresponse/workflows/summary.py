@@ -20,6 +20,14 @@ def _findings(job: Job, root: Path) -> Path:
     return root / PRIVATE / "findings" / f"{job.participant}.json"
 
 
+def _with_days(table: pd.DataFrame, clinical: pd.DataFrame) -> pd.DataFrame:
+    """With `days_from_first_visit` from the dates, where no history has given it."""
+    if "days_from_first_visit" in table:
+        return table
+    dates = pd.to_datetime(clinical.reindex(columns=["acq_time"])["acq_time"])
+    return table.assign(days_from_first_visit=(dates - dates.min()) / pd.Timedelta(days=1))
+
+
 def _write(job: Job, root: Path) -> None:
     # Drawing loads many libraries, which a run with nothing to rewrite can do without.
     from bids_msresponse.reports.patient_page.page import participant_page
@@ -34,7 +42,8 @@ def _write(job: Job, root: Path) -> None:
     table = table.astype({c.name: float for c in known if c.type == schema.Type.NUMBER})
     table, visits = table.round(DECIMALS), TypeAdapter(list[VisitView]).validate_python(views)
     page, dictionary, fingerprints = (root / name for name in job.summary_files)
-    write_text(participant_page(job.participant, visits, table, job.synthetic), page)
+    shown = _with_days(table, job.clinical)
+    write_text(participant_page(job.participant, visits, shown, job.synthetic), page)
     write_json(schema.dictionary(table.columns), dictionary)
     write_table(table, fingerprints)
 

@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 
 from bids_msresponse.reports.patient_page.timeline import _courses, _events, _times, timeline
+from bids_msresponse.workflows.summary import _with_days
 
 
 def patient(visits=20):
@@ -50,3 +51,10 @@ def test_each_visit_shows_its_scanner_or_that_it_failed():
 def test_without_dates_or_lesions_it_counts_visits():
     table = patient(2).filter(["participant_id", "qc_status", "brain_ml"])
     assert "Visit (not all are dated)" in words(table.assign(years_from_treatment=np.nan))
+
+
+def test_dates_alone_give_years_from_the_first_visit():
+    table = pd.DataFrame({"years_from_treatment": [np.nan] * 2})
+    dates = pd.DataFrame({"acq_time": pd.to_datetime(["1900-01-01", "1900-03-23"])})
+    times, label = _times(_with_days(table, dates))
+    assert (times.tolist(), label) == ([0, 81 / 365.25], "Years from the first visit")
