@@ -96,3 +96,8 @@ def test_simulated_trials_of_one_measure_match_the_t_test():
 @pytest.mark.parametrize("table", np.random.default_rng(0).integers(0, 15, (8, 4)).tolist())
 def test_fishers_test_matches_scipy(table):
     assert exact_p(*table) == pytest.approx(stats.fisher_exact(np.reshape(table, (2, 2))).pvalue)
+
+
+def test_a_verdict_on_one_measure_needs_what_that_end_point_does(untreated):
+    counts = untreated.drop(columns="brain_ml")
+    assert needed(counts, "all").patients == needed(counts, "new_lesions").patients

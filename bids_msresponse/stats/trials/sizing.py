@@ -9,6 +9,7 @@ import pandas as pd
 
 from bids_msresponse.parallel import Progress, silent
 from bids_msresponse.settings import Analysis
+from bids_msresponse.stats.classifiers.predictors import JOINT
 from bids_msresponse.stats.designs.design import MIN_PATIENTS, Design
 from bids_msresponse.stats.settling import settled_years
 from bids_msresponse.stats.study import Study
@@ -26,6 +27,7 @@ PRIMARY, EVERY = "primary", "all"
 KEYS = ["design", "model", "end_point", "slowing"]
 BASIS = ["rate", "unit", "basis"]
 BOUNDS = {"power": 0, "power_low": -1, "power_high": 1}
+COUNTS = {"patients": 0, "low": 1, "high": -1}
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,9 +52,12 @@ class _Curve:
 
 
 def _stated_curves(
-    courses: Courses, plans: list[TrialPlan], settings: Analysis
+    courses: Courses, plans: list[TrialPlan], in_pattern: set[str], settings: Analysis
 ) -> Iterator[_Curve]:
-    """The verdict's power first, and then each end point's alone."""
+    """The verdict's power first, and then each end point's alone.
+
+    `in_pattern` are the measures that the test of any pattern takes.
+    """
     rates, alpha = courses.rates(np.random.default_rng(settings.seed)), settings.verdict_alpha
     basis = {"basis": "untreated visits" if courses.untreated else "all visits"}
     for plan in plans:
@@ -72,7 +77,11 @@ def _stated_curves(
                 cases.insert(0, (PRIMARY, about, alone))
         if usable and not settings.end_point:
             correlation = courses.correlation([rates[name][0] for name in usable])
-            verdict = StatedPower.of(plan, list(usable.values()), correlation, alpha)
+            # The pattern of one measure is that measure's end point again, and costs no more α.
+            repeats = len(in_pattern) == 1 and any(
+                in_pattern == set(rates[name][0].weights) for name in usable
+            )
+            verdict = StatedPower.of(plan, list(usable.values()), correlation, alpha, not repeats)
             cases.insert(0, (PRIMARY, {"end_point": EVERY}, verdict))
         for slowing in settings.sized_slowings:
             for model, about, test in cases:
@@ -99,7 +108,8 @@ def size_trials(
         return None
     plans, curves = trial_plans(design, settings), list[_Curve]()
     if settings.sized_slowings:
-        curves += _stated_curves(courses, plans, settings)
+        in_pattern = {design.study.measures.names[k] for k in design.study.sets[JOINT]}
+        curves += _stated_curves(courses, plans, in_pattern, settings)
     if settings.effect_fraction and detected:
         for plan, model, end_point, power in observed_powers(design, plans, settings, progress):
             labels = {"model": model, "end_point": end_point, "basis": "the observed effect"}
@@ -110,13 +120,12 @@ def size_trials(
         sizes = np.array([size for size in SIZES if size >= curve.plan.least_patients])
         powers = {name: curve.power(sizes, bound=bound) for name, bound in BOUNDS.items()}
         power_rows += pd.DataFrame(about | {"patients": sizes} | powers).to_dict("records")
-        counts = {
-            name: _patients_for(curve, b) for name, b in (("patients", 0), ("low", 1), ("high", -1))
-        }
+        counts = {name: _patients_for(curve, bound) for name, bound in COUNTS.items()}
         needed_rows += pd.DataFrame(about | {"power": TARGET_POWERS} | counts).to_dict("records")
+    needed = pd.DataFrame(needed_rows, columns=[*KEYS, "power", *COUNTS, *BASIS])
     return TrialSizes(
         pd.DataFrame(power_rows, columns=[*KEYS, "patients", *BOUNDS]),
-        pd.DataFrame(needed_rows, columns=[*KEYS, "power", "patients", "low", "high", *BASIS]),
+        needed.astype(dict.fromkeys(COUNTS, "Int64")),
         fixed_visits(design, settings),
     )
 

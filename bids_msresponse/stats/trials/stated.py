@@ -46,19 +46,20 @@ class StatedPower:
         end_points: list[tuple[Estimator, Rate]],
         correlation: np.ndarray | None,
         alpha: float,
+        pattern: bool = True,
     ) -> "StatedPower":
-        """Given their `correlation`, it is the verdict's, where the pattern shares in α too."""
-        if correlation is None:
+        """Given their `correlation`, it is the verdict's, where a `pattern` shares in α too."""
+        if correlation is None or (len(end_points) == 1 and not pattern):
             noise = scipy.stats.norm.ppf((np.arange(DRAWS)[:, None] + 0.5) / DRAWS)
             return cls(plan, end_points, noise, scipy.stats.norm.isf(alpha / 2))
-        joint = np.pad(correlation, (0, 1))
+        joint = np.pad(correlation, (0, int(pattern)))
         np.fill_diagonal(joint, 1)
         mean = np.zeros(len(joint))
         noise = scipy.stats.qmc.MultivariateNormalQMC(
             mean, joint + 1e-9 * np.eye(len(joint)), rng=0
         ).random(8 * DRAWS)
         critical = np.quantile(np.abs(noise).max(axis=1), 1 - alpha)
-        return cls(plan, end_points, noise[:DRAWS, :-1], critical)
+        return cls(plan, end_points, noise[:DRAWS, : len(end_points)], critical)
 
     def power(self, patients: np.ndarray, slowing: float, bound: int = 0) -> np.ndarray:
         """Return it for those numbers of patients. A `bound` of ±1 takes the rates' limits."""
