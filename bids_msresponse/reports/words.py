@@ -11,10 +11,12 @@ from bids_msresponse.cohort.schema import PATIENT_KEY
 from bids_msresponse.settings import PATTERN
 
 MINUS = "\N{MINUS SIGN}"
+WHOLE_BRAIN_PATTERN = "whole_brain_pattern"
 NAMES = {
     "new_lesions": "New lesions",
     "atrophy": "Regional atrophy",
     PATTERN: "Any regional pattern",
+    WHOLE_BRAIN_PATTERN: "Any pattern in whole-brain measures",
     "all": "The verdict",
     "brain_ml": "Brain volume",
     "lesion_ml": "Lesion volume",

@@ -83,12 +83,17 @@ def _hazard_ratio(course: pd.DataFrame, covariate: np.ndarray, stratum: np.ndarr
 
 
 def _worsening_by_group(design: Design, course: pd.DataFrame) -> pd.DataFrame:
-    """Kaplan and Meier's risk in each group, and Cox's ratio to the first, within sites."""
+    """Kaplan and Meier's risk in each group, and Cox's ratio to the first, within sites.
+
+    The groups' `patient_years` at risk can differ widely, as where comparators' time zeros are
+    later than the starters'. The risk and the ratio allow for that, and the counts do not.
+    """
     groups, rows = {n: own[course.index] for n, own in design.groups().items()}, []
     comparator, site = next(iter(groups.values())), design.compared.panel.site[course.index]
     for name, members in groups.items():
         own = course[members]
         row = {"group": name, "patients": len(own), "worsened": own["worsened"].sum()}
+        row["patient_years"] = own["years"].sum()
         if own["years"].max() >= LANDMARK_YEARS - LANDMARK_WINDOW_YEARS:
             times = scipy.stats.CensoredData.right_censored(own["years"], ~own["worsened"])
             row["risk_at_2_years"] = float(scipy.stats.ecdf(times).cdf.evaluate(LANDMARK_YEARS))
@@ -96,7 +101,7 @@ def _worsening_by_group(design: Design, course: pd.DataFrame) -> pd.DataFrame:
             both = members | comparator
             row |= _hazard_ratio(course[both], members[both] * 1.0, site[both])
         rows.append(row)
-    columns = ["group", "patients", "worsened", "risk_at_2_years", *RATIO_COLUMNS]
+    columns = ["group", "patients", "worsened", "patient_years", "risk_at_2_years", *RATIO_COLUMNS]
     return pd.DataFrame(rows, columns=columns)
 
 

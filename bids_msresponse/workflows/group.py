@@ -16,11 +16,13 @@ from bids_msresponse.io.folders import COHORT, SUMMARY, check_destination, descr
 from bids_msresponse.io.store import Record, Store, files_under
 from bids_msresponse.io.tables import write_table
 from bids_msresponse.parallel import Progress, silent
+from bids_msresponse.reports.words import counted, interval, name_of, number
 from bids_msresponse.request import GroupRequest
 from bids_msresponse.settings import Analysis
 from bids_msresponse.stats.analysis import analyse, preview, score
 from bids_msresponse.stats.classifiers.model import Model, read_model, write_model
 from bids_msresponse.stats.results import Results
+from bids_msresponse.stats.trials.sizing import PRIMARY, TARGET_POWERS, TrialSizes
 from bids_msresponse.workflows.console import naming_ignored_columns, say, showing_progress, warn
 
 NAMED_ON_SCREEN = 20
@@ -29,6 +31,7 @@ BY_DESIGN = (
     *(LeftOut.NO_SLOPE, LeftOut.NO_SCORE, LeftOut.NO_TIME_ZERO),
 )
 """The causes for leaving a visit out that ask nothing of the user, so only a dry run names them."""
+NAME_A_DRUG = "Name one of the treatments with --drug, to compare its starters with like patients."
 
 # Measured by benchmarks/speed.py, with a margin.
 BASE_MB, THREAD_MB_PER_1000_VISITS, MB_PER_1000_VISITS = 450, 15, 18
@@ -49,6 +52,12 @@ def prepare(request: GroupRequest) -> tuple[Cohort, Analysis]:
     return cohort, replace(request.analysis, n_cpus=threads, plan_digest=request.plan_digest)
 
 
+def _lacks_a_drug(results: Results, settings: Analysis) -> bool:
+    """Whether there are treatments to choose from, and no start until one is named."""
+    listed = results.drugs is not None and not results.drugs.empty
+    return listed and not settings.drug and results.cohort["years_from_treatment"].count() == 0
+
+
 def answer(
     cohort: Cohort,
     settings: Analysis,
@@ -66,6 +75,8 @@ def answer(
         results = score(cohort.table, model, settings)
     else:
         results = analyse(cohort.table, settings, progress)
+    if _lacks_a_drug(results, settings):
+        results = replace(results, reason=NAME_A_DRUG)
     left_out = pd.concat([results.left_out, cohort.absent], ignore_index=True)
     return replace(results, left_out=left_out, plan_digest=settings.plan_digest)
 
@@ -91,7 +102,9 @@ def _kept(cohort: Cohort, settings: Analysis, out: Path) -> list[str]:
 
 def _tell(results: Results, cohort: Cohort, settings: Analysis, everyone: bool) -> None:
     """Say who is in, and name those who are not: `everyone`, or those who need attention."""
-    left_out = results.left_out
+    left_out, design = results.left_out, f", {results.design} design"
+    if _lacks_a_drug(results, settings):
+        left_out, design = left_out[left_out["cause"] != LeftOut.NO_TIME], ""
     named = left_out if everyone else left_out[~left_out["cause"].isin(BY_DESIGN)]
     for row in named.head(NAMED_ON_SCREEN).fillna("").itertuples():
         warn(f"left out: {row.participant_id} {row.session_id}: {row.reason}")
@@ -102,14 +115,28 @@ def _tell(results: Results, cohort: Cohort, settings: Analysis, everyone: bool) 
     if settings.window:
         say(f"Visits are kept from {settings.window}.")
     say(
-        f"{results.patients} patients, {results.visits} visits, {results.design} design; "
-        f"{len(left_out)} patients or visits left out."
+        f"{counted(results.patients, 'patient')}, {counted(results.visits, 'visit')}{design}; "
+        f"{len(left_out)} {'patient or visit' if len(left_out) == 1 else 'patients or visits'} "
+        "left out."
     )
     if results.drugs is not None:
         say("Patients who had each treatment, and who could be compared, against staying:")
         say(results.drugs.to_string(index=False))
     if everyone and results.checks.eligibility is not None:
         say(results.checks.eligibility.to_string(index=False))
+
+
+def _tell_sizes(trials: TrialSizes | None) -> None:
+    """Say how many patients each kind of trial needs, if it is decided as the verdict is."""
+    if trials is None or trials.needed.empty:
+        say("No trial can be sized from these visits.")
+        return
+    power, needed = TARGET_POWERS[0], trials.needed
+    say(f"Patients in all for {power:.0%} power, with 95% limits:")
+    for _, row in needed[(needed["model"] == PRIMARY) & (needed["power"] == power)].iterrows():
+        case = "the observed effect" if pd.isna(row["slowing"]) else f"{row['slowing']:.0%} slowing"
+        patients = interval(*(number(row[name], 1) for name in ("patients", "low", "high")))
+        say(f"  {name_of(row['design'])}, {case}: {patients}")
 
 
 def _stage(
@@ -187,5 +214,7 @@ def run_group(request: GroupRequest, out: Path) -> int:
         store.refuse_to_replace(read, files_under(staged))
         store.publish(staged, Record("done"), SUMMARY, group_outputs(out), kept)
     say(results.reason if model else f"Verdict: {results.verdict}. {results.reason}")
+    if not model and (settings.slowing or (results.detected and settings.effect_fraction)):
+        _tell_sizes(results.trials)
     say(f"Results are in {out / 'group'}.")
     return 0

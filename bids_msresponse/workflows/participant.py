@@ -1,10 +1,13 @@
 """The participant level: plan, run what is out of date, and report what failed."""
 
+import math
+
 import pandas as pd
 
 from bids_msresponse.cohort.fingerprints import note_removed
 from bids_msresponse.errors import EXIT_INCOMPLETE, EXIT_INPUT, EXIT_SYSTEM, InputError
 from bids_msresponse.io.folders import check_destination, describe, remove_unused_atlases
+from bids_msresponse.reports.words import counted
 from bids_msresponse.request import ParticipantRequest
 from bids_msresponse.settings import DEFAULT_ATLAS
 from bids_msresponse.workflows.console import naming_ignored_columns, say, showing_progress, warn
@@ -28,12 +31,12 @@ def _show(plan: Plan, request: ParticipantRequest) -> None:
     todo = [job for job in plan.jobs if not job.is_current()]
     seconds = VISIT_SECONDS * sum(len(job.visits) for job in todo)
     minutes = seconds / 60 / workers(todo, request.n_cpus, request.mem_mb)
-    say(
-        f"{len(plan.jobs)} patients, {sum(len(job.visits) for job in plan.jobs)} visits, "
-        f"{untimed} without timing."
-    )
-    say(f"{slopes['pre']} patients will have a pre slope and {slopes['post']} a post slope.")
-    say(f"{len(todo)} patients to process: about {minutes:.0f} minutes on {request.n_cpus} cores.")
+    visits = counted(sum(len(job.visits) for job in plan.jobs), "visit")
+    say(f"{counted(len(plan.jobs), 'patient')}, {visits}, {untimed} without timing.")
+    with_pre = counted(slopes["pre"], "patient")
+    say(f"{with_pre} will have a pre slope and {slopes['post']} a post slope.")
+    takes = f": about {counted(math.ceil(minutes), 'minute')} on {counted(request.n_cpus, 'core')}"
+    say(f"{counted(len(todo), 'patient')} to process{takes if todo else ''}.")
     if unordered := [
         job.participant for job in plan.jobs if len(job.visits) > 1 and not job.ordered
     ]:
@@ -106,7 +109,8 @@ def run_participant(request: ParticipantRequest) -> int:
     for job in current:
         refresh_summary(job)
     results = [JobResult(job.store.record().failures) for job in current]
-    say(f"{len(plan.jobs) - len(current)} patients to process, {len(current)} up to date.")
+    outdated = counted(len(plan.jobs) - len(current), "patient")
+    say(f"{outdated} to process, {len(current)} up to date.")
     if todo := [job for job in plan.jobs if job not in current]:
         with validating(request, [job.participant for job in todo]):
             results += _run(todo, request)

@@ -62,6 +62,8 @@ def test_a_drug_that_slows_damage_slows_worsening_and_early_lesions_predict_it()
     tables = api.analyse(visits, events=data.events, primary_only=True, splits=5).tables
     placebo, drug = (row for _, row in tables["worsening"].iterrows())
     assert drug.high < 1 and drug.risk_at_2_years < placebo.risk_at_2_years
+    crude = (drug.worsened / drug.patient_years) / (placebo.worsened / placebo.patient_years)
+    assert crude == pytest.approx(drug.hazard_ratio, rel=0.1)
     assert tables["prediction"].set_index("end_point").low["new_lesions"] > 1
 
     labels = visits.participant_id.unique()

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from bids_msresponse.io.folders import FIRST_GROUP_OUTPUT, group_outputs
+from bids_msresponse.reports.words import counted
 from bids_msresponse.workflows import plan
 from tests.helpers import BRIEF, call, cohort, summary
 from tests.workflows.clinic import analysed, copy_visible, measure, visits
@@ -115,7 +116,7 @@ def test_a_touched_scan_is_read_once(clinic, changed):
     scan = scans / "sub-02/ses-1/anat/sub-02_ses-1_T1w.nii"
     scan.write_bytes(scan.read_bytes() + b"\0" * changed)
     with mock.patch.object(hashlib, "file_digest", wraps=hashlib.file_digest) as reading:
-        assert f"{changed:d} patients to process" in measure(scans, out).stdout
+        assert f"{counted(int(changed), 'patient')} to process" in measure(scans, out).stdout
         measure(scans, out)
     assert [Path(c.args[0].name) for c in reading.call_args_list].count(scan) == 1
 
@@ -149,4 +150,4 @@ def test_another_template_under_the_same_name_redoes_the_patients(clinic, tmp_pa
             template
         )
         result = measure(*clinic, "--output-space", "Other", "--participant-label", "01")
-        assert f"{todo} patients to process" in result.stdout
+        assert f"{counted(todo, 'patient')} to process" in result.stdout

@@ -49,4 +49,4 @@ def test_named_sessions_have_no_order_until_they_have_dates(tmp_path, jobs):
     measure(scans, tmp_path / "out")
     assert not jobs[0].ordered
     dates.rename(patient / "sub-01_sessions.tsv")
-    assert "1 patients to process" in measure(scans, tmp_path / "out").stdout and jobs[0].ordered
+    assert "1 patient to process" in measure(scans, tmp_path / "out").stdout and jobs[0].ordered

@@ -4,7 +4,17 @@ from collections.abc import Callable
 
 import pandas as pd
 
-from bids_msresponse.reports.words import interval, name_of, number, p_value, percent, with_unit
+from bids_msresponse.reports.words import (
+    WHOLE_BRAIN_PATTERN,
+    interval,
+    name_of,
+    number,
+    p_value,
+    percent,
+    with_unit,
+)
+from bids_msresponse.settings import PATTERN
+from bids_msresponse.stats.designs.matched.covariates import CALENDAR
 from bids_msresponse.stats.results import Results
 
 Wording = Callable[[float], str]
@@ -31,8 +41,13 @@ def _labelled(rows: pd.DataFrame, columns: dict[str, object]) -> pd.DataFrame:
     return pd.DataFrame(labels | columns)
 
 
-def _effects(rows: pd.DataFrame, comparator: str) -> pd.DataFrame:
-    """Return the end points, with the groups by their own names."""
+def _effects(rows: pd.DataFrame, comparator: str, regional: bool) -> pd.DataFrame:
+    """Return the end points, with the groups by their own names.
+
+    Without `regional` measures, the pattern is that of the whole brain's.
+    """
+    if not regional:
+        rows = rows.replace({"end_point": {PATTERN: WHOLE_BRAIN_PATTERN}})
     columns = {
         "Slowing (95% interval)": [
             text.replace("n/a", "") for text in _estimates(rows, "slowing", percent)
@@ -74,7 +89,9 @@ def _balance(rows: pd.DataFrame) -> pd.DataFrame:
     for stage in ("before", "after"):
         for group in ("treated", "comparator"):
             heading = f"{'Starters' if group == 'treated' else 'Comparators'}, {stage} weighting"
-            table[heading] = rows[f"{group}_{stage}"].map(number)
+            means = rows[f"{group}_{stage}"]
+            years = means.map("{:.1f}".format, na_action="ignore").fillna("n/a")
+            table[heading] = means.map(number).mask(rows["covariate"] == CALENDAR, years)
     return pd.DataFrame(
         table | {"Ratio of variances after": rows["variance_ratio_after"].map(number)}
     )
@@ -152,6 +169,7 @@ def _hazards(rows: pd.DataFrame) -> pd.DataFrame:
     )
     table = pd.DataFrame(first | {"Patients": rows["patients"], "Worsened": rows["worsened"]})
     if "risk_at_2_years" in rows:
+        table["Patient-years at risk"] = rows["patient_years"].map("{:,.0f}".format)
         table["Risk at 2 years"] = rows["risk_at_2_years"].map(percent)
     table["Hazard ratio (95% interval)"] = _estimates(rows, "hazard_ratio")
     table["p"] = rows["p_value"].map(p_value)
@@ -220,7 +238,6 @@ IN_WORDS: dict[str, Callable[[pd.DataFrame], pd.DataFrame]] = {
     "worsening": _hazards,
     "prediction": _hazards,
     "sites": _sites,
-    "sample_sizes": _sample_sizes,
     "models": _models,
     "dimensions": _headed,
     "scores": _headed,
@@ -233,17 +250,20 @@ IN_WORDS: dict[str, Callable[[pd.DataFrame], pd.DataFrame]] = {
 
 def answer_tables(results: Results) -> dict[str, pd.DataFrame]:
     """Return the tables of the first screen, by the names of their files."""
-    if not results.wording:
-        return {}
-    comparator = results.wording.comparator
-    return {
-        n: _effects(results.tables[n], comparator)
-        for n in ("effects", "trend")
-        if n in results.tables
-    }
+    tables = {}
+    if results.trials and len(results.trials.needed):
+        tables["sample_sizes"] = _sample_sizes(results.trials.needed)
+    if results.wording:
+        regional = bool(results.cohort.filter(regex="^(vol|disc)_").notna().any(axis=None))
+        for name in (name for name in ("effects", "trend") if name in results.tables):
+            tables[name] = _effects(results.tables[name], results.wording.comparator, regional)
+    return tables
 
 
 def other_tables(results: Results) -> dict[str, pd.DataFrame]:
     """Return the rest that have rows, likewise."""
     found = {name: rows for name, rows in results.tables.items() if name in IN_WORDS and len(rows)}
-    return {name: IN_WORDS[name](rows.reset_index(drop=True)) for name, rows in found.items()}
+    tables = {name: IN_WORDS[name](rows.reset_index(drop=True)) for name, rows in found.items()}
+    if "dropouts" in tables and results.cohort.filter(["years_on_treatment"]).isna().all(axis=None):
+        tables["dropouts"][name_of("stopped_treatment")] = "none recorded"
+    return tables
