@@ -25,7 +25,8 @@ def _with_days(table: pd.DataFrame, clinical: pd.DataFrame) -> pd.DataFrame:
     if "days_from_first_visit" in table:
         return table
     dates = pd.to_datetime(clinical.reindex(columns=["acq_time"])["acq_time"])
-    return table.assign(days_from_first_visit=(dates - dates.min()) / pd.Timedelta(days=1))
+    days = (dates - dates.min()) / pd.Timedelta(days=1)
+    return table.join(days.rename("days_from_first_visit"))
 
 
 def _write(job: Job, root: Path) -> None:

@@ -53,8 +53,10 @@ def test_without_dates_or_lesions_it_counts_visits():
     assert "Visit (not all are dated)" in words(table.assign(years_from_treatment=np.nan))
 
 
+@pytest.mark.filterwarnings("error")
 def test_dates_alone_give_years_from_the_first_visit():
-    table = pd.DataFrame({"years_from_treatment": [np.nan] * 2})
+    names = ["years_from_treatment", *(f"vol_{k}" for k in range(200))]
+    table = pd.concat([pd.Series([np.nan] * 2, name=name) for name in names], axis=1)
     dates = pd.DataFrame({"acq_time": pd.to_datetime(["1900-01-01", "1900-03-23"])})
     times, label = _times(_with_days(table, dates))
     assert (times.tolist(), label) == ([0, 81 / 365.25], "Years from the first visit")
