@@ -80,6 +80,8 @@ class _Term:
         Its weighted mean squared gradient: how much it says of a displacement.
     motions : (scan, 6)
         Each scan's own rigid motion, by which the visit's scans are not quite aligned.
+    mismatches : (scan,)
+        As `Change.mismatch`, at the last call of `forces`.
     """
 
     def __init__(
@@ -100,8 +102,8 @@ class _Term:
             packed, points, np.array(seen) & usable, distorted, not is_mixed(channel)
         )
         self.gradient = self.comparison.gradient
-        self.residuals = self.comparison.residuals(distorted)
-        self.weight = 1 / self.comparison.noise(self.residuals)
+        self.weight = 1 / self.comparison.noise(self.comparison.residuals(distorted))
+        self.mismatches = np.full(len(channel), np.nan)
         squares = np.square(self.gradient).sum(axis=0)[self.comparison.shared]
         self.energy = self.weight * float(squares.mean())
         moved = (motion.coefficients.astype(np.float32) @ monomials for motion in rigid_motions())
@@ -113,10 +115,14 @@ class _Term:
 
     def forces(self, deformations: list[np.ndarray]) -> np.ndarray:
         """(scan, point): ``w (I - M)``, for all visits' (3, point) deformations."""
-        self.residuals = self.comparison.residuals(
+        comparison = self.comparison
+        residuals = comparison.residuals(
             deformations[visit] + self._distorted(row) for row, visit in enumerate(self.visits)
         )
-        return self.residuals * self.comparison.robust_weights(self.residuals)
+        spreads = [row[seen].std() for row, seen in zip(residuals, comparison.seen, strict=True)]
+        self.mismatches = np.divide(spreads, comparison.mean[comparison.shared].std())
+        residuals *= comparison.robust_weights(residuals)
+        return residuals
 
     def rigid_steps(self, forces: np.ndarray) -> np.ndarray:
         """(scan, 6): the Gauss-Newton steps in the `rigid_motions` alone."""
@@ -126,10 +132,6 @@ class _Term:
     def distortion(self, row: int) -> Distortion:
         motion = np.tensordot(self.motions[row], [m.coefficients for m in rigid_motions()], 1)
         return Distortion(self.channel[row].distortion.coefficients + motion)
-
-    def mismatch(self, row: int) -> float:
-        spread = self.comparison.mean[self.comparison.shared].std()
-        return float(self.residuals[row, self.comparison.seen[row]].std() / spread)
 
 
 def _hessian(basis: DisplacementBasis, terms: tuple[_Term, ...]) -> np.ndarray:
@@ -213,7 +215,7 @@ def _change(
         points = terms[0].points.mm[::SPARSE_STRIDE]
         scale, distortion_mm = 100 * (mean.volume_ratio(points) - 1), mean.nonlinear_mm(points)
     warp = Volume(np.moveaxis(basis.displacement(parameters), 0, -1), COARSE_GRID.affine)
-    mismatch = terms[0].mismatch(rows[0][1])
+    mismatch = float(terms[0].mismatches[rows[0][1]])
     ratios = basis.volume_ratios(parameters)
     return Change(resample(warp, WARP_GRID), ratios, distortions, mismatch, scale, distortion_mm)
 

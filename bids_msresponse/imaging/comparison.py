@@ -60,8 +60,8 @@ class LocalRegression:
         self.points, self.x, self.used = points, x, used
         sums = points.local_sums(np.array([used, x, x**2]) * used, CONTRAST_MM)
         self.weight = sums[0] + 1e-6
-        self.mean_x, mean_xx = sums[1:] / self.weight
-        self.variance = mean_xx - self.mean_x**2 + 1e-3
+        self.mean_x = sums[1] / self.weight
+        self.variance = sums[2] / self.weight - self.mean_x**2 + 1e-3
 
     def residuals(self, y: np.ndarray) -> np.ndarray:
         """What it leaves of the (point,) values `y`; 0 where they are not used."""
@@ -152,12 +152,16 @@ class Comparison:
         return total / np.maximum(self._counts, 1)
 
     def _sampled(self, displacements: Iterable[np.ndarray]) -> np.ndarray:
-        each = zip(self.images, displacements, strict=True)
-        return np.array([image.at(self.points.mm + d.T) for image, d in each])
+        values = np.empty(self.seen.shape, np.float32)
+        for row, image, mm in zip(values, self.images, displacements, strict=True):
+            row[:] = image.at(self.points.mm + mm.T)
+        return values
 
     def _harmonised(self, displacements: Iterable[np.ndarray]) -> np.ndarray:
         """(scan, point) intensities at the displaced points, under the gains and blurs so far."""
-        values = self._sampled(displacements) * self.gains - self.blurs @ self.curvature
+        values = self._sampled(displacements)
+        for row, gain, blur in zip(values, self.gains, self.blurs, strict=True):
+            row[:] = row * gain - blur @ self.curvature
         usable = self._counts == self._counts.max()
         if self._alike:
             return match_to_mean(values, self._mean(values), usable)
@@ -178,16 +182,18 @@ class Comparison:
         self.mean = self._mean(values)
         if self._gain_rounds:
             self._refine_gains(values)
-        differences = zip(self._regressions, values - self.mean, strict=True)
-        residuals = np.array([own.residuals(row) for own, row in differences])
         normal = self.blur_regressors @ self.blur_regressors.T
-        blurs = np.linalg.lstsq(normal, self.blur_regressors @ residuals.T)[0].T
-        self.blurs += blurs
-        return residuals - blurs @ self.blur_regressors * self.seen
+        # Row by row and in place, since a patient may have dozens of scans.
+        for row, regression, blur in zip(values, self._regressions, self.blurs, strict=True):
+            row[:] = regression.residuals(row - self.mean)
+            more_blur = np.linalg.lstsq(normal, self.blur_regressors @ row)[0]
+            blur += more_blur
+            row -= more_blur @ self.blur_regressors * regression.used
+        return values
 
     def noise(self, residuals: np.ndarray) -> float:
         """The typical squared residual of one scan at one point."""
-        squares = np.square(residuals).sum(axis=0)[self.shared]
+        squares = np.einsum("sp,sp->p", residuals, residuals)[self.shared]
         return float(np.median(squares / (self._counts[self.shared] - 1))) + 1e-7
 
     def robust_weights(self, residuals: np.ndarray) -> np.ndarray:
@@ -195,6 +201,6 @@ class Comparison:
 
         They are the same for every scan. What a displacement of 1 mm would explain is not gross.
         """
-        squares = np.square(residuals).sum(axis=0)
+        squares = np.einsum("sp,sp->p", residuals, residuals)
         noise = OUTLIER_SDS**2 * np.median(squares[self.shared]) + 1e-6
         return 1 / (1 + squares / (noise + len(residuals) * np.square(self.gradient).sum(axis=0)))

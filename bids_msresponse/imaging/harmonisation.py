@@ -152,7 +152,8 @@ def match_to_mean(values: np.ndarray, mean: np.ndarray, usable: np.ndarray) -> n
     powers = np.array([np.ones_like(level), level, level**2])
     differences = (values[:, sampled] - mean[sampled]).T.astype(float)
     coefficients = np.linalg.lstsq(powers[:, sampled].T, differences)[0]
-    return values - coefficients.T.astype(values.dtype) @ powers
+    explained = coefficients.T.astype(values.dtype) @ powers
+    return np.subtract(values, explained, out=explained)
 
 
 def interior(scan: Volume, grid: Grid, stripped: bool) -> np.ndarray:
