@@ -1,11 +1,13 @@
-"""Threads for work that releases the interpreter lock, with results that ignore their number."""
+"""Threads and processes, with results that ignore their number."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 Item = TypeVar("Item")
 Output = TypeVar("Output")
+
+BATCHES_EACH = 12  # Enough to end together. All that a function refers to is sent with each.
 
 Progress = Callable[[str, int, int], None]
 """Told the name of a stage, how many of its steps are done, and how many it has."""
@@ -24,7 +26,8 @@ def in_threads(
 ) -> list[Output]:
     """Apply `function` to each item, and return what it gives in the order of `items`.
 
-    `progress` is told of each one that is done, under the name `stage`. An error cancels the rest.
+    Threads suit work that releases the interpreter lock. `progress` is told of each item that is
+    done, under the name `stage`. An error cancels the rest.
     """
     items, results = list(items), []
     pool = ThreadPoolExecutor(threads)
@@ -34,6 +37,28 @@ def in_threads(
             progress(stage, len(results), len(items))
     finally:
         pool.shutdown(cancel_futures=True)
+    return results
+
+
+def in_processes(
+    function: Callable[[Item], Output],
+    items: Sequence[Item],
+    processes: int,
+    stage: str = "",
+    progress: Progress = silent,
+) -> list[Output]:
+    """As `in_threads`, for long work that holds the interpreter lock."""
+    from joblib import Parallel, delayed
+
+    def run_batch(batch: Sequence[Item]) -> list[Output]:
+        return list(map(function, batch))
+
+    size, results = -(-len(items) // (BATCHES_EACH * processes)), list[Output]()
+    batches = (items[first : first + size] for first in range(0, len(items), size))
+    pool = Parallel(processes, return_as="generator", batch_size=1, max_nbytes=None)
+    for done in pool(map(delayed(run_batch), batches)):
+        results += done
+        progress(stage, len(results), len(items))
     return results
 
 

@@ -21,7 +21,7 @@ END_POINTS = {
     "disconnection": "disconnection",
     "brain_volume": "loss of brain volume",
     "lesion_volume": "growth of lesion volume",
-    PATTERN: "the pattern over all regions",
+    PATTERN: "the pattern of change",
 }
 """With their names in words."""
 USUAL_SLOWINGS = (0.3, 0.5)

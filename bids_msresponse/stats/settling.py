@@ -1,9 +1,9 @@
 """Pseudoatrophy: the step that a drug makes at its start, which is no change of slope.
 
-A drug that stops inflammation takes the water out of a swollen brain within months. And lesions that
-formed before a drug could act still show on its first scan. So volumes and counts of lesions get a
-step at each start, complete by `--rebaseline`. Its course is unknown, so those measures are not
-used at visits made while it is under way.
+A drug that stops inflammation takes the water out of a swollen brain within months. And lesions
+that formed before a drug could act still show on its first scan. So volumes and counts of lesions
+get a step at each start, complete by `--rebaseline`. Its course is unknown, so those measures are
+not used at visits made while it is under way.
 """
 
 from dataclasses import dataclass

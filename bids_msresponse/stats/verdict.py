@@ -90,7 +90,7 @@ def in_words(design: Design, finding: Finding, checks: Checks) -> Sentences:
         if not chosen and {e.end_point for e in finding.effects if e.p_familywise <= alpha} == {
             PATTERN
         }:
-            found += " It shows only in the pattern over regions, and in no single end point."
+            found += " It shows only in the pattern of change, and in no single end point."
         remarks += [_survival(checks.without_months_around_start, alpha), _shams(checks, alpha)]
     sizes = tuple(_sizes(finding, list(design.comparisons)))
     return Sentences(found, sizes, tuple(filter(None, remarks)), wording.limit * detected)

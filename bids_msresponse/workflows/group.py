@@ -34,22 +34,20 @@ BY_DESIGN = (
 NAME_A_DRUG = "Name one of the treatments with --drug, to compare its starters with like patients."
 
 # Measured by benchmarks/speed.py, with a margin.
-BASE_MB, THREAD_MB_PER_1000_VISITS, MB_PER_1000_VISITS = 450, 15, 18
+PROCESS_MB, MB_PER_1000_VISITS = 450, 33
 
 
 def prepare(request: GroupRequest) -> tuple[Cohort, Analysis]:
-    """The request's cohort, and its settings with as many threads as its memory allows."""
+    """The request's cohort, and its settings with as many cores as its memory allows."""
     cohort = gather(request)
-    thousands = max(len(cohort.table), 1) / 1000
-    spare = request.mem_mb - BASE_MB - MB_PER_1000_VISITS * thousands
-    fitting = int(spare / (THREAD_MB_PER_1000_VISITS * thousands))
+    fitting = int(request.mem_mb / (PROCESS_MB + MB_PER_1000_VISITS * len(cohort.table) / 1000))
     if fitting < 1:
         raise InputError(
             f"{len(cohort.table)} visits need more than {request.mem_mb} MB. Raise --mem-mb, or "
             "the job's memory."
         )
-    threads = min(request.n_cpus, fitting)
-    return cohort, replace(request.analysis, n_cpus=threads, plan_digest=request.plan_digest)
+    cores = min(request.n_cpus, max(fitting - 1, 1))  # Several are processes beside this one.
+    return cohort, replace(request.analysis, n_cpus=cores, plan_digest=request.plan_digest)
 
 
 def _lacks_a_drug(results: Results, settings: Analysis) -> bool:

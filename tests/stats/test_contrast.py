@@ -23,6 +23,10 @@ def test_change_and_step_equal_a_full_least_squares_fit(missing):
         seen = np.isfinite(values) & ~(stepped & (panel.years > 0) & (panel.years < 0.4))
         terms = np.hstack([np.maximum(years, 0), (years > 0) * stepped, nuisance])
         expected = np.linalg.lstsq(terms[seen], values[seen])[0][:2]
+        if name == "lesion_ml":  # Whichever is nearest to 0, from the log scale to the linear one.
+            relative = values - pd.Series(values).groupby(panel.patient).transform("mean")
+            linear = np.linalg.lstsq(terms[seen], np.exp(relative)[seen])[0][0]
+            expected[0] = np.clip(0, *sorted([expected[0], linear]))
         assert [changes[k], steps[k]] == pytest.approx(expected, rel=1e-3, abs=1e-6)
 
 

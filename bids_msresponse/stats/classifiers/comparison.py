@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from bids_msresponse.parallel import Progress, in_threads, silent
+from bids_msresponse.parallel import Progress, in_processes, silent
 from bids_msresponse.settings import Analysis
 from bids_msresponse.stats.classifiers.evaluation import (
     CROSS_VALIDATION_INFLATION,
@@ -75,7 +75,7 @@ def _fit_observed_and_null(
 
     A refit takes only the first `FOLDS` splits, which hold each patient out once.
     """
-    study, seed, threads = design.classified, settings.seed, settings.n_cpus
+    study, seed, cores = design.classified, settings.seed, settings.n_cpus
     observed, sides = Features.observed(study), study.sided.sides()[1]
     first_round = held_out[:FOLDS, study.periods.patient]
 
@@ -93,8 +93,8 @@ def _fit_observed_and_null(
         }
 
     splits = range(len(held_out))
-    fits = in_threads(lambda split: fit(observed, split), splits, threads, "Models", progress)
-    refits = in_threads(refit, range(settings.flips), threads, "Models with no effect", progress)
+    fits = in_processes(lambda split: fit(observed, split), splits, cores, "Models", progress)
+    refits = in_processes(refit, range(settings.flips), cores, "Models with no effect", progress)
     return _stacked(fits), _stacked(refits)
 
 

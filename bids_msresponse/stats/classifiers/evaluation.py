@@ -140,16 +140,29 @@ def classification_metrics(
     }
 
 
+def roc_curve(scores: np.ndarray, treated: np.ndarray) -> np.ndarray:
+    """Return the (2, threshold) false and true positive rates of one split's (period,) arrays.
+
+    scikit-learn's would add a second to every analysis, for its import and its checks.
+
+    Examples
+    --------
+    >>> roc_curve(np.array([3, 2, 2, 1]), np.array([True, True, False, False])).tolist()
+    [[0.0, 0.0, 0.5, 1.0], [0.0, 0.5, 1.0, 1.0]]
+    """
+    thresholds = np.append(np.inf, np.unique(scores)[::-1])
+    classes = np.sort(scores[~treated]), np.sort(scores[treated])
+    return np.array([1 - np.searchsorted(own, thresholds) / len(own) for own in classes])
+
+
 def mean_roc_curve(
     model: str, scores: np.ndarray, test: np.ndarray, treated: np.ndarray
 ) -> pd.DataFrame:
     """Return the vertical mean of the splits' ROC curves, with the 95% limits of that mean."""
-    from sklearn.metrics import roc_curve  # A second to import, which `--primary-only` is spared.
-
     rates, curves = np.linspace(0, 1, 51), []
     for score, rows in zip(scores, test, strict=True):
         if 0 < treated[rows].sum() < rows.sum():
-            false_rate, true_rate, _ = roc_curve(treated[rows], score[rows])
+            false_rate, true_rate = roc_curve(score[rows], treated[rows])
             curves.append([0, *np.interp(rates, false_rate, true_rate)])
     mean, margin = np.mean(curves, axis=0), Z95 * np.std(curves, axis=0) / np.sqrt(len(curves))
     return pd.DataFrame(

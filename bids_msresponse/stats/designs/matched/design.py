@@ -273,6 +273,7 @@ class Matched(Design):
     def unused_patients(self) -> pd.DataFrame:
         step = pd.Series(self._eligibility.last_step, dtype=str)
         rows = self.study.panel.patients.assign(
-            reason="no time zero with: " + step, cause=LeftOut.NO_TIME_ZERO.value
+            reason="no time zero: no scan passed the step '" + step + "'",
+            cause=LeftOut.NO_TIME_ZERO.value,
         )
         return rows[step != ""]
