@@ -40,19 +40,23 @@ def start(*arguments):
 @pytest.mark.slow
 def test_killed_it_resumes_and_two_jobs_for_one_patient_give_the_same_table(processed, tmp_path):
     """The reference ran on one thread and these run on two, so cores change no result either."""
-    arguments = processed.scans, tmp_path, "participant", "--participant-label", "01", "--n-cpus", 2
+    out, work = tmp_path / "out", tmp_path / "work"
+    flags = "--participant-label", "01", "--n-cpus", 2, "--work-dir", work
+    arguments = processed.scans, out, "participant", *flags
     first = start(*arguments)
-    cached = wait_for(lambda: list(tmp_path.rglob("work/*/visit-*.npz")))[0]
+    cached = wait_for(lambda: list(work.glob("*/visit-*.npz")))[0]
     workers, stamp = first.children(recursive=True), cached.stat().st_mtime_ns
     first.kill()
     assert not psutil.wait_procs(workers, timeout=30)[1] or all(
         w.status() == "zombie" for w in workers if w.is_running()
     )
-    assert not (tmp_path / TABLE).exists()
+    assert not (out / TABLE).exists()
     twins = [start(*arguments), start(*arguments)]
     assert [twin.wait() for twin in twins] == [0, 0]
     assert cached.stat().st_mtime_ns == stamp
-    assert (tmp_path / TABLE).read_bytes() == (processed.out / TABLE).read_bytes()
+    assert (out / TABLE).read_bytes() == (processed.out / TABLE).read_bytes()
+    assert [path.suffix for path in work.glob("*/visit-*")] == [".npz"] * 2
+    assert not list(out.rglob("visit-*.npz"))
 
 
 @pytest.mark.slow
