@@ -72,7 +72,7 @@ wait $! || test $? = 1
 expect 1 'gave no result: CANCELLED'
 test "$(find "$out" -name '*_fingerprints.tsv' | wc -l)" = $((patients - 1))
 "${run[@]}" >"$log" 2>&1 || true
-expect 1 "^1 patients to process"
+expect 1 "^1 patient to process"
 echo "Each fault cost only its own patients, and a rerun finished the rest."
 
 test $# = 3 || exit 0
