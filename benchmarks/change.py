@@ -61,6 +61,7 @@ def real_pairs(args):
         first, second = fit.patient.visits.values()
         scale = second.quality.scale_percent - first.quality.scale_percent
         report(f"sub-{person}", **difference(fit.volumes()), scanner_scale=scale)
+        report("  lesion volume", percent=100 * (lesion_ml(second) / lesion_ml(first) - 1))
         print(first.quality, second.quality, sep="\n")
         for contrast in THREE:
             alone = fit.refitted(*(fit.scans(k, [contrast]) for k in (0, 1)))
