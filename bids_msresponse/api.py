@@ -11,7 +11,7 @@ from bids_msresponse.cohort import pooling, reading
 from bids_msresponse.errors import InputError
 from bids_msresponse.request import GroupRequest
 from bids_msresponse.settings import Window
-from bids_msresponse.stats import analysis
+from bids_msresponse.stats import analysis, saved_model
 from bids_msresponse.stats.classifiers import model as model_file
 from bids_msresponse.stats.classifiers.model import Model
 from bids_msresponse.stats.results import Results
@@ -54,8 +54,8 @@ def pool(tables: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
     """One table of several. The keys are the sites of tables that do not name their own."""
     return pooling.pool(
         {
-            site: reading.from_frame(t, site, reading.Reading(site, keep_ignored=True))
-            for site, t in tables.items()
+            site: reading.from_frame(table, site, reading.Reading(site, keep_ignored=True))
+            for site, table in tables.items()
         }
     )
 
@@ -109,7 +109,7 @@ def score(table: pd.DataFrame, model: Model, **settings: Any) -> pd.DataFrame:
     if not isinstance(model, Model):
         raise InputError(f"model is {model!r:.60}, not a model. Read it with load_model.")
     cohort, chosen = group.prepare(_request(table, settings))
-    return analysis.score(cohort.table, model, chosen).tables["scores"]
+    return saved_model.score(cohort.table, model, chosen).tables["scores"]
 
 
 def save_model(model: Model, path: str | Path) -> None:

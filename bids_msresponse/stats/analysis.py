@@ -5,25 +5,20 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from bids_msresponse.cohort.eligibility import LeftOut, admit, admit_visits, provenance
+from bids_msresponse.cohort.eligibility import admit_visits, provenance
 from bids_msresponse.cohort.histories import has_histories
-from bids_msresponse.cohort.measures import linearised, visit_years
+from bids_msresponse.cohort.measures import visit_years
 from bids_msresponse.cohort.schema import PATIENT_KEY, in_order
 from bids_msresponse.cohort.traits import so_far
 from bids_msresponse.errors import InputError
 from bids_msresponse.parallel import Progress, silent
 from bids_msresponse.settings import Analysis
 from bids_msresponse.stats.classifiers.comparison import compare_models
-from bids_msresponse.stats.classifiers.model import Model, fit_model
+from bids_msresponse.stats.classifiers.model import fit_model
 from bids_msresponse.stats.classifiers.nested import PRIMARY
 from bids_msresponse.stats.classifiers.predictors import JOINT
 from bids_msresponse.stats.classifiers.primary import CrossValidation, cross_validate
-from bids_msresponse.stats.classifiers.scoring import (
-    NO_RESPONSE,
-    acquisitions_in_model,
-    score_patients,
-    training_scores,
-)
+from bids_msresponse.stats.classifiers.scoring import training_scores
 from bids_msresponse.stats.course import mean_course
 from bids_msresponse.stats.designs.before_after import BeforeAfter
 from bids_msresponse.stats.designs.choice import choose_design, with_timing_from_histories
@@ -33,8 +28,6 @@ from bids_msresponse.stats.designs.matched.design import Matched
 from bids_msresponse.stats.designs.matched.eligibility import census
 from bids_msresponse.stats.disability import disability
 from bids_msresponse.stats.end_points import Finding, find_effects
-from bids_msresponse.stats.panel import Panel
-from bids_msresponse.stats.periods import Division
 from bids_msresponse.stats.records import Verdict
 from bids_msresponse.stats.regions import regional_effects
 from bids_msresponse.stats.results import Primary, Results
@@ -45,6 +38,8 @@ from bids_msresponse.stats.subgroups import subgroup_effects
 from bids_msresponse.stats.trials.sizing import TrialSizes, size_trials, with_odds_ratios
 from bids_msresponse.stats.verdict import in_words
 
+LEADING_MEASURES = 2
+"""Of each kind, such as volumes, whose mean course is given beside the end points'."""
 NO_CLASSIFIERS = (
     "There are no classifiers or scores, which need treated and untreated slopes of different "
     "patients at one site."
@@ -67,7 +62,8 @@ def _drugs(table: pd.DataFrame, settings: Analysis) -> pd.DataFrame | None:
 def _prepare(table: pd.DataFrame, settings: Analysis) -> tuple[Design | None, Results]:
     """Return the design, if any visit has a time, and the results that stand without a verdict.
 
-    They have `wording` only if the design can give one. The table is `with_timing_from_histories`.
+    The results have `wording` only if there can be a verdict. The table is one from
+    `with_timing_from_histories`.
     """
     kind = choose_design(table, settings)
     admitted = kind.admit(table, settings)
@@ -105,25 +101,29 @@ def _prepare(table: pd.DataFrame, settings: Analysis) -> tuple[Design | None, Re
     return design, replace(results, wording=design.wording(), groups=design.group_sizes())
 
 
-def _test(
+def _test_end_points(
     table: pd.DataFrame, settings: Analysis, rng: np.random.Generator
 ) -> tuple[Design | None, Results, Finding | None]:
     """Return what `_prepare` does, and the finding if there can be one.
 
     A step that outlasts `settings.rebaseline` reads as faster atrophy. So where that is found, and
-    a step of `LONGEST_STEP_YEARS` is evident, the analysis is the one with that step.
+    a loss of volume over `LONGEST_STEP_YEARS` is evident, the analysis is the one with that step.
     """
     design, results = _prepare(table, settings)
     if not (design and results.wording):
         return design, results, None
     finding = find_effects(design, rng)
     if finding.finds_faster_atrophy(settings) and 0 < settings.rebaseline < LONGEST_STEP_YEARS:
-        later, its_results = _prepare(table, replace(settings, rebaseline=LONGEST_STEP_YEARS))
-        step = later.pseudoatrophy if later and its_results.wording else None
-        if later and step and step.evident and step.percent < 0:
-            later = replace(later, remarks=(*later.remarks, LONG_STEP))
-            return later, its_results, find_effects(later, rng)
+        longer, longer_results = _prepare(table, replace(settings, rebaseline=LONGEST_STEP_YEARS))
+        if longer and longer_results.wording and _has_evident_loss(longer):
+            longer = replace(longer, remarks=(*longer.remarks, LONG_STEP))
+            return longer, longer_results, find_effects(longer, rng)
     return design, results, finding
+
+
+def _has_evident_loss(design: Design) -> bool:
+    step = design.pseudoatrophy
+    return step is not None and step.evident and step.percent < 0
 
 
 def _with_verdict(
@@ -133,6 +133,7 @@ def _with_verdict(
     table: pd.DataFrame,
     rng: np.random.Generator,
 ) -> Results:
+    """Add the verdict in words, the design's checks, and what is reported beside the effects."""
     checks = design.checks(rng)
     detected = finding.p_value <= design.settings.verdict_alpha
     sentences = in_words(design, finding, checks)
@@ -174,6 +175,7 @@ def _trial_sizes(
 def _with_primary_model(
     results: Results, design: Design, validated: CrossValidation | None
 ) -> Results:
+    """Add the primary model with its AUC and scores, or say why there is none."""
     if not (validated and results.primary):
         return replace(results, reason=f"{results.reason} {NO_CLASSIFIERS}")
     concordance = validated.concordance
@@ -193,6 +195,7 @@ def _with_models(
     rng: np.random.Generator,
     progress: Progress,
 ) -> Results:
+    """Add the protocol's other classifiers, and their odds ratios in simulated trials."""
     scores, settings = {"primary": validated.scores}, design.settings
     if settings.protocol == "paper":
         # It brings scikit-learn, which takes a second to import.
@@ -207,10 +210,19 @@ def _with_models(
     return replace(results, trials=trials)
 
 
+def _leading_measures(regions: pd.DataFrame, study: Study) -> list[str]:
+    """Return the primary model's measures of each kind that come first in `regions`."""
+    measures = regions["measure"]
+    tested = measures[measures.isin(np.array(study.measures.names)[study.sets[JOINT]])]
+    kind = tested.str[: len("vol_")]
+    return tested.groupby(kind).head(LEADING_MEASURES).unique().tolist()
+
+
 def analyse(table: pd.DataFrame, settings: Analysis, progress: Progress = silent) -> Results:
     """Analyse a table as `cohort.reading` gives it."""
-    table, rng = with_timing_from_histories(table, settings), np.random.default_rng(settings.seed)
-    design, results, finding = _test(table, settings, rng)
+    table = with_timing_from_histories(table, settings)
+    rng = np.random.default_rng(settings.seed)
+    design, results, finding = _test_end_points(table, settings, rng)
     if design and finding:
         results = _with_verdict(results, design, finding, table, rng)
     if not settings.primary_only or settings.slowing or settings.effect_fraction:
@@ -228,8 +240,7 @@ def analyse(table: pd.DataFrame, settings: Analysis, progress: Progress = silent
     if settings.primary_only:
         return results
 
-    tested = regions[regions["measure"].isin(np.array(study.measures.names)[study.sets[JOINT]])]
-    leading = tested.groupby(tested["measure"].str[:4])["measure"].head(2).unique().tolist()
+    leading = _leading_measures(regions, study)
     course = mean_course(design.compared, finding.end_points, leading, design.groups())
     results = replace(results, course=course)
     return _with_models(results, design, validated, rng, progress) if validated else results
@@ -248,8 +259,9 @@ def preview(table: pd.DataFrame, settings: Analysis) -> Results:
 
 def size_trial(table: pd.DataFrame, settings: Analysis) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Return power against patients, and the patients needed."""
-    table, detected = with_timing_from_histories(table, settings), False
+    table = with_timing_from_histories(table, settings)
     design, results = _prepare(table, settings)
+    detected = False
     if design and results.wording and settings.effect_fraction:
         finding = find_effects(design, np.random.default_rng(settings.seed))
         detected = finding.p_value <= settings.verdict_alpha
@@ -259,50 +271,3 @@ def size_trial(table: pd.DataFrame, settings: Analysis) -> tuple[pd.DataFrame, p
             "on the same side of any start of treatment."
         )
     return sizes.power, sizes.needed
-
-
-def _study_to_score(visits: pd.DataFrame, model: Model) -> Study:
-    panel = Panel.of(visits, acquisitions_in_model(visits, model))
-    division = Division.at_start(panel)
-    if model.design != BeforeAfter.name:
-        division = Division.follow_up(panel, np.ones(panel.n_patients, bool))
-    return Study(visits, panel, linearised(visits), division).from_rebaseline(
-        model.volumes_from_years
-    )
-
-
-def score(table: pd.DataFrame, model: Model, settings: Analysis) -> Results:
-    """Score new patients with a saved model. Nothing is learned from them."""
-    admitted = admit(with_timing_from_histories(table, settings), settings.window)
-    for column, value in provenance(admitted.analysed).items():
-        if not set(value.split(", ")) <= set(model.provenance.get(column, value).split(", ")):
-            raise InputError(
-                f"The model was made with {column} {model.provenance[column]}, and these visits "
-                f"with {value}. Process them with the model's settings."
-            )
-    study = None if admitted.analysed.empty else _study_to_score(admitted.analysed, model)
-    if study is None or not len(study.timed_periods):
-        raise InputError(
-            "No patient can be scored. A score needs two usable visits, on different days, on one "
-            "side of the start of treatment."
-        )
-    scores = score_patients(model, study)
-    unscored = study.panel.patients.merge(scores[PATIENT_KEY], how="left_anti").assign(
-        reason="no score: no period has visits on two days", cause=LeftOut.NO_SCORE.value
-    )
-    caution = ""
-    if model.verdict == Verdict.NOT_DETECTED:
-        caution = " Its own cohort showed no effect, so the scores are noise."
-    return Results(
-        protocol="calibrated",
-        design=model.design,
-        alpha=settings.verdict_alpha,
-        patients=scores.groupby(PATIENT_KEY).ngroups,
-        visits=len(study.visits),
-        verdict=Verdict.WITHHELD,
-        reason=f"Patients were scored with a saved model, which tests nothing.{caution} "
-        + NO_RESPONSE,
-        cohort=admitted.cohort,
-        left_out=pd.concat([admitted.left_out, unscored], ignore_index=True),
-        scores=scores,
-    )

@@ -19,9 +19,10 @@ from bids_msresponse.parallel import Progress, silent
 from bids_msresponse.reports.words import counted, interval, name_of, number
 from bids_msresponse.request import GroupRequest
 from bids_msresponse.settings import Analysis
-from bids_msresponse.stats.analysis import analyse, preview, score
+from bids_msresponse.stats.analysis import analyse, preview
 from bids_msresponse.stats.classifiers.model import Model, read_model, write_model
 from bids_msresponse.stats.results import Results
+from bids_msresponse.stats.saved_model import score
 from bids_msresponse.stats.trials.sizing import PRIMARY, TARGET_POWERS, TrialSizes
 from bids_msresponse.workflows.console import naming_ignored_columns, say, showing_progress, warn
 
