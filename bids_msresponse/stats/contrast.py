@@ -23,6 +23,8 @@ from bids_msresponse.stats.covariance import whitener
 
 RELABELLINGS = 9999
 RELABELLINGS_AT_ONCE = 500
+LEAST_INFORMATION = 1e-9
+"""Less is rounding error: the patient says nothing of that measure's change."""
 HEAVIEST_TIMES_90TH_CENTILE = 3.0
 """The most that one patient's whitened scores count, relative to other patients'."""
 MIN_NOISE_DEGREES_OF_FREEDOM = 10
@@ -48,20 +50,22 @@ def permutation_p(null: np.ndarray, observed: np.ndarray | float) -> np.ndarray:
     return (1 + len(null) - below) / (1 + len(null))
 
 
-def site_noise(residuals: np.ndarray, site: np.ndarray, freedom: np.ndarray) -> np.ndarray:
+def site_noise(
+    residuals: np.ndarray, site: np.ndarray, degrees_of_freedom: np.ndarray
+) -> np.ndarray:
     """Return each site's standard deviation of noise, relative to the whole cohort's.
 
     Parameters
     ----------
     residuals : (row, measure) array
     site : (row,) int array
-    freedom : (site,) array
-        The degrees of freedom of each site's residuals.
+    degrees_of_freedom : (site,) array
+        Of each site's residuals.
     """
     squares = divide(residuals**2, (residuals**2).sum(axis=0)).sum(axis=1)
-    share = divide(np.bincount(site, squares, len(freedom)), squares.sum()) * freedom.sum()
+    share = divide(np.bincount(site, squares, len(degrees_of_freedom)), squares.sum())
     prior = SITE_PRIOR_DEGREES_OF_FREEDOM
-    return np.sqrt((share + prior) / (freedom + prior))
+    return np.sqrt((share * degrees_of_freedom.sum() + prior) / (degrees_of_freedom + prior))
 
 
 @dataclass(frozen=True, eq=False)

@@ -24,9 +24,8 @@ def _curve(patient: np.ndarray, years: np.ndarray, values: np.ndarray) -> pd.Dat
     half_year[(half_year == 0) & (years > 0)] = 1  # No treated visit joins the baseline.
     steps, step, visits = np.unique(half_year, return_inverse=True, return_counts=True)
     indicators = np.eye(len(steps))[step] * (np.arange(len(steps)) != np.argmin(np.abs(steps)))
-    centred = centred_within(
-        np.column_stack([values, indicators]), np.ones((len(step), 1)), patient
-    )
+    equal_weights = np.ones((len(step), 1))
+    centred = centred_within(np.column_stack([values, indicators]), equal_weights, patient)
     outcome, design = centred[:, 0], centred[:, 1:]
     to_levels = np.linalg.pinv(design.T @ design, hermitian=True) @ design.T
     change = to_levels @ outcome

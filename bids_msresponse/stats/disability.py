@@ -57,9 +57,8 @@ def confirmed_worsening(histories: Histories, origin: np.ndarray) -> pd.DataFram
     onset, found = np.full((2, len(origin)), np.nan)
     for k in range(years.shape[1]):
         onset = np.where(worse[:, k], np.fmin(onset, years[:, k]), np.nan)
-        since_relapse, _ = histories.relapses.last(
-            patient, np.where(later[:, k], histories.edss.years[:, k], 0)
-        )
+        assessed = np.where(later[:, k], histories.edss.years[:, k], 0)
+        since_relapse, _ = histories.relapses.last(patient, assessed)
         confirms = (years[:, k] - onset >= CONFIRMATION_YEARS) & ~(since_relapse <= RELAPSE_YEARS)
         found = np.fmin(found, np.where(confirms, onset, np.nan))
     last = np.where(later, years, 0).max(axis=1)
@@ -88,8 +87,9 @@ def _worsening_by_group(design: Design, course: pd.DataFrame) -> pd.DataFrame:
     The groups' `patient_years` at risk can differ widely, as where comparators' time zeros are
     later than the starters'. The risk and the ratio allow for that, and the counts do not.
     """
-    groups, rows = {n: own[course.index] for n, own in design.groups().items()}, []
+    groups = {name: members[course.index] for name, members in design.groups().items()}
     comparator, site = next(iter(groups.values())), design.compared.panel.site[course.index]
+    rows = []
     for name, members in groups.items():
         own = course[members]
         row = {"group": name, "patients": len(own), "worsened": own["worsened"].sum()}

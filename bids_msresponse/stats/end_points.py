@@ -17,7 +17,7 @@ from bids_msresponse.stats.arrays import divide
 from bids_msresponse.stats.classifiers.evaluation import Z95
 from bids_msresponse.stats.classifiers.predictors import JOINT
 from bids_msresponse.stats.composites import Composite, composites
-from bids_msresponse.stats.contrast import RELABELLINGS, Contrast
+from bids_msresponse.stats.contrast import LEAST_INFORMATION, RELABELLINGS, Contrast
 from bids_msresponse.stats.designs.design import Design, Evidence
 from bids_msresponse.stats.multiplicity import min_p
 from bids_msresponse.stats.records import Direction, Effect, Limits
@@ -26,7 +26,9 @@ from bids_msresponse.stats.study import Study
 ONE_DIRECTION = 0.75
 """The share of the pattern's evidence that has to point one way."""
 NOTABLE_Z = 2.0
-OF_VOLUME = ("atrophy", "brain_volume")
+"""A measure stands out from the rest past this z, which is about p = 0.05."""
+VOLUME_END_POINTS = ("atrophy", "brain_volume")
+"""Those that pseudoatrophy moves."""
 
 
 class MissingEndPoint(InputError):
@@ -87,11 +89,14 @@ class Finding:
     def finds_faster_atrophy(self, settings: Analysis) -> bool:
         """Return whether there is a finding, and a faster loss of volume is part of it."""
         alpha = settings.verdict_alpha
-        return self.p_value <= alpha and any(
-            e.end_point in OF_VOLUME and e.direction == Direction.FASTER and e.p_value <= alpha
-            for e in self.effects
-            if settings.end_point in (None, PATTERN, e.end_point)
-        )
+        faster = {
+            effect.end_point
+            for effect in self.effects
+            if effect.direction == Direction.FASTER and effect.p_value <= alpha
+        }
+        if settings.end_point not in (None, PATTERN):
+            faster &= {settings.end_point}
+        return self.p_value <= alpha and not faster.isdisjoint(VOLUME_END_POINTS)
 
 
 def _statistics(
@@ -114,11 +119,9 @@ def fieller_limits(difference: np.ndarray, comparator: np.ndarray, critical: flo
     def form(a: np.ndarray, b: np.ndarray) -> float:
         return a.sum() * b.sum() - critical**2 * (a @ b)
 
-    a, b, c = (
-        form(comparator, comparator),
-        form(difference, comparator),
-        form(difference, difference),
-    )
+    a = form(comparator, comparator)
+    b = form(difference, comparator)
+    c = form(difference, difference)
     if a <= 0:
         return None, None
     half_width = np.sqrt(max(b * b - a * c, 0))
@@ -205,6 +208,15 @@ def _pattern_direction(contrast: Contrast, study: Study) -> Direction:
     return pattern_direction(benefit_z[study.sets[JOINT]])
 
 
+def _informative_measures(comparisons: dict[str, Evidence]) -> np.ndarray:
+    """Return the (measure,) mask of those that two or more patients inform, in every arm."""
+    patients = [
+        (evidence.contrast.information > LEAST_INFORMATION).sum(axis=0)
+        for evidence in comparisons.values()
+    ]
+    return np.min(patients, axis=0) > 1
+
+
 def find_effects(
     design: Design,
     rng: np.random.Generator,
@@ -217,9 +229,7 @@ def find_effects(
     By default, the `comparisons` are the design's, and the `end_points` all that its measures give.
     """
     study, settings, comparisons = design.study, design.settings, comparisons or design.comparisons
-    informative = np.all(
-        [(own.contrast.information > 1e-9).sum(axis=0) > 1 for own in comparisons.values()], axis=0
-    )
+    informative = _informative_measures(comparisons)
     if end_points is None:
         trends = study.trends
         end_points = composites(study.measures, informative, trends.mean_rate(), trends.noise())

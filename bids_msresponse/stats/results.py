@@ -124,9 +124,8 @@ class Results:
         if self.trials:
             named |= {"trial": self.trials.power, "sample_sizes": self.trials.needed}
         if self.paper:
-            named |= {
-                f"paper/{name}": t for name, t in vars(self.paper).items() if name != "models"
-            }
+            named |= {f"paper/{name}": table for name, table in vars(self.paper).items()}
+            del named["paper/models"]  # It is `models` already.
         if self.protocol == "paper" and self.course is not None:
             named |= {"paper/table6_cohort": self.description, "paper/figure4_course": self.course}
         return {name: table for name, table in named.items() if isinstance(table, pd.DataFrame)}

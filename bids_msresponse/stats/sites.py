@@ -10,14 +10,12 @@ from bids_msresponse.stats.arrays import divide, runs_of
 from bids_msresponse.stats.classifiers.evaluation import Concordance
 from bids_msresponse.stats.classifiers.predictors import JOINT
 from bids_msresponse.stats.classifiers.primary import primary_scores
-from bids_msresponse.stats.contrast import permutation_p
+from bids_msresponse.stats.contrast import LEAST_INFORMATION, permutation_p
 from bids_msresponse.stats.designs.design import Design
 from bids_msresponse.stats.study import Study
 
 RELABELLINGS = 1999
 MIN_SITE_PATIENTS = 4
-LEAST_INFORMATION = 1e-9
-"""Less is rounding: the patient has no slope in those measures."""
 COLUMNS = [
     "site",
     "patients",
@@ -28,6 +26,7 @@ COLUMNS = [
     "error",
     "p_value",
     "p_pattern",
+    "auc_left_out",
 ]
 
 
@@ -71,7 +70,11 @@ def _effect_along(scores: np.ndarray, information: np.ndarray, pattern: np.ndarr
 def _heterogeneity_p(
     scores: np.ndarray, information: np.ndarray, site: np.ndarray, rng: np.random.Generator
 ) -> float:
-    """Test Cochran's Q over all measures, by flipping each patient's departure from the mean."""
+    """Test Cochran's Q over all measures, by flipping each patient's departure from the mean.
+
+    Q is the sum over sites of |total score|² / information, less the same for all sites pooled.
+    Row 0 of `signs` flips nobody, and so gives the observed Q.
+    """
     departures = scores - information[:, None] * scores.sum(axis=0) / information.sum()
     signs = np.vstack([np.ones(len(site)), rng.choice([-1.0, 1.0], (RELABELLINGS, len(site)))])
     between, pooled = np.zeros(len(signs)), np.zeros((len(signs), scores.shape[1]))
@@ -83,6 +86,13 @@ def _heterogeneity_p(
     # Fitting the pooled effect took each patient's share of it out of their own departure.
     between[1:] /= 1 - np.square(information).sum() / information.sum() ** 2
     return float(permutation_p(between[1:], between[0]))
+
+
+def _i_squared(effect: pd.Series, error: pd.Series) -> float:
+    """Return the share of the variance between sites' effects that their errors do not explain."""
+    precision = error**-2
+    cochran_q = float(precision @ (effect - np.average(effect, weights=precision)) ** 2)
+    return max(1 - (len(effect) - 1) / cochran_q, 0.0)
 
 
 def site_effects(design: Design, classified: bool, rng: np.random.Generator) -> SiteEffects:
@@ -97,7 +107,8 @@ def site_effects(design: Design, classified: bool, rng: np.random.Generator) -> 
     scores = contrast.signs[:, None] * contrast.whitened(columns)
     information = contrast.information[:, columns].mean(axis=1)
     has_slope = information > LEAST_INFORMATION
-    slopes, rows = design.classified.slopes.learned_from(None) if classified else None, []
+    slopes = design.classified.slopes.learned_from(None) if classified else None
+    rows = []
     for number, name in enumerate(study.panel.acquisitions):
         here = contrast.site == number
         row = {
@@ -112,11 +123,9 @@ def site_effects(design: Design, classified: bool, rng: np.random.Generator) -> 
             if has_slope[~here].any():
                 row |= _effect_along(scores[here], information[here], scores[~here].sum(axis=0))
         rows.append(row)
-    table = pd.DataFrame(rows, columns=[*COLUMNS, "auc_left_out"])
+    table = pd.DataFrame(rows, columns=COLUMNS)
     known = table[table["error"] > 0]
     if len(known) < 2:
         return SiteEffects(table, Heterogeneity())
-    precision = known["error"] ** -2
-    q = float(precision @ (known["effect"] - np.average(known["effect"], weights=precision)) ** 2)
     p_value = _heterogeneity_p(scores, information, contrast.site, rng)
-    return SiteEffects(table, Heterogeneity(p_value, max(1 - (len(known) - 1) / q, 0.0)))
+    return SiteEffects(table, Heterogeneity(p_value, _i_squared(known["effect"], known["error"])))

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from bids_msresponse.settings import END_POINTS, PATTERN
 from bids_msresponse.stats.designs.design import Design
-from bids_msresponse.stats.end_points import OF_VOLUME, Finding
+from bids_msresponse.stats.end_points import VOLUME_END_POINTS, Finding
 from bids_msresponse.stats.records import Checks, Direction, Effect, Recheck, Sentences
 from bids_msresponse.stats.settling import Pseudoatrophy
 
@@ -31,13 +31,13 @@ def _course(design: Design, finding: Finding, arms: str) -> str:
     if not (design.wording().total_volumes and finding.finds_faster_atrophy(settings)):
         return COURSES[finding.direction] + arms
     others = dict.fromkeys(
-        f"; other {COURSES[e.direction]}"
-        for e in finding.effects
-        if e.end_point not in (*OF_VOLUME, PATTERN) and e.p_familywise <= settings.verdict_alpha
+        f"; other {COURSES[effect.direction]}"
+        for effect in finding.effects
+        if effect.end_point not in (*VOLUME_END_POINTS, PATTERN)
+        and effect.p_familywise <= settings.verdict_alpha
     )
-    return f"more volume was lost{arms}, which may be pseudoatrophy and not damage" + "".join(
-        others
-    )
+    loss = f"more volume was lost{arms}, which may be pseudoatrophy and not damage"
+    return loss + "".join(others)
 
 
 def _step(step: Pseudoatrophy | None) -> str:
@@ -65,8 +65,9 @@ def _shams(checks: Checks, alpha: float) -> str:
     if not tested:
         return ""
     figures = " and ".join(f"p = {p_value:.2g} {when} it" for when, p_value in tested.items())
-    alone = ", so this cohort's course also changes by itself" * (min(tested.values()) <= alpha)
-    return f"At sham starts, the same test gives {figures}{alone}."
+    if min(tested.values()) <= alpha:
+        figures += ", so this cohort's course also changes by itself"
+    return f"At sham starts, the same test gives {figures}."
 
 
 def _sizes(finding: Finding, arms: list[str]) -> Iterator[str]:
@@ -87,10 +88,9 @@ def in_words(design: Design, finding: Finding, checks: Checks) -> Sentences:
     if detected:
         which = f" on {' and on '.join(finding.arms)}" if len(design.comparisons) > 1 else ""
         found = f"{wording.found} ({p_value}): {_course(design, finding, which)}."
-        if not chosen and {e.end_point for e in finding.effects if e.p_familywise <= alpha} == {
-            PATTERN
-        }:
+        significant = {e.end_point for e in finding.effects if e.p_familywise <= alpha}
+        if not chosen and significant == {PATTERN}:
             found += " It shows only in the pattern of change, and in no single end point."
         remarks += [_survival(checks.without_months_around_start, alpha), _shams(checks, alpha)]
     sizes = tuple(_sizes(finding, list(design.comparisons)))
-    return Sentences(found, sizes, tuple(filter(None, remarks)), wording.limit * detected)
+    return Sentences(found, sizes, tuple(filter(None, remarks)), wording.limit if detected else "")

@@ -107,7 +107,8 @@ class Concordance:
 
         inside = min(max(auc, 1e-9), 1 - 1e-9)
         low = optimize.brentq(excess, 0, inside) if auc > 0 else 0.0
-        return low, optimize.brentq(excess, inside, 1) if auc < 1 else 1.0
+        high = optimize.brentq(excess, inside, 1) if auc < 1 else 1.0
+        return low, high
 
 
 def mean_interval(values: np.ndarray) -> tuple[float, float, float]:
@@ -126,10 +127,10 @@ def classification_metrics(
     than the whole analysis: see the `metrics` part of ``benchmarks/speed.py``.
     """
     called = scores > TIE
-    counts = np.array(
-        [(test & (called == c) & (treated == t)).sum(axis=1) for c in (1, 0) for t in (1, 0)], float
-    )
-    tp, fp, fn, tn = counts[:, (counts[0] + counts[2] > 0) & (counts[1] + counts[3] > 0)]
+    cells = called & treated, called & ~treated, ~called & treated, ~called & ~treated
+    counts = np.array([(test & cell).sum(axis=1) for cell in cells], float)
+    has_both_classes = (test & treated).any(axis=1) & (test & ~treated).any(axis=1)
+    tp, fp, fn, tn = counts[:, has_both_classes]
     margins = (tp + fp) * (tp + fn) * (tn + fp) * (tn + fn)
     return {
         "accuracy": (tp + tn) / (tp + tn + fp + fn),

@@ -114,10 +114,9 @@ def _model_measures(model: Model, study: Study) -> np.ndarray:
 
     A stored model may take one side alone, such as `vol_left_thalamus`, where `study` pairs them.
     """
-    table, sided = (
-        pd.DataFrame(own.values, columns=own.names) for own in (study.measures, study.sided)
-    )
-    table = table.join(sided.drop(columns=table.columns, errors="ignore"))
+    paired = pd.DataFrame(study.measures.values, columns=study.measures.names)
+    sided = pd.DataFrame(study.sided.values, columns=study.sided.names)
+    table = paired.join(sided.drop(columns=paired.columns, errors="ignore"))
     values = table.reindex(columns=model.measures).to_numpy()
     present = np.isfinite(values).any(axis=0)
     influence = np.square(np.multiply(model.weights, model.limit))

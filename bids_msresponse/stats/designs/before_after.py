@@ -21,6 +21,7 @@ from bids_msresponse.settings import Analysis
 from bids_msresponse.stats.arrays import less_part_along, runs_of
 from bids_msresponse.stats.classifiers.evaluation import Z95
 from bids_msresponse.stats.classifiers.predictors import JOINT
+from bids_msresponse.stats.contrast import LEAST_INFORMATION
 from bids_msresponse.stats.designs.design import (
     CONFOUNDED,
     MIN_PATIENTS,
@@ -39,11 +40,7 @@ from bids_msresponse.stats.lines import LineFits
 from bids_msresponse.stats.panel import Panel
 from bids_msresponse.stats.periods import Division, Periods
 from bids_msresponse.stats.records import Checks, Recheck, Verdict, Wording
-from bids_msresponse.stats.settling import (
-    LEAST_INFORMATION_KEPT,
-    settled_years,
-    with_step,
-)
+from bids_msresponse.stats.settling import LEAST_INFORMATION_KEPT, settled_years, with_step
 from bids_msresponse.stats.study import Study
 
 NEAR_START_YEARS = 0.5
@@ -54,14 +51,14 @@ RECHECK_RELABELLINGS = 1999
 STEP_LIKE_SLOPE = (
     "these visits cannot tell pseudoatrophy, a step at the start, from a change of slope"
 )
-SCALE_BENDS = (
+SCALE_CHANGES_COURSE = (
     "the scanner's scale, as read from the skull, changes course at the start, and by more than "
     "the brain does"
 )
 COMPARATORS_AT_HAND = (
     "To learn whether the drug works, name it with --drug: the histories then give comparators."
 )
-DRIFTING_VOLUMES = f"The table has only volumes, and {SCALE_BENDS}."
+DRIFTING_VOLUMES = f"The table has only volumes, and {SCALE_CHANGES_COURSE}."
 
 
 def _share_explained_by_acquisitions(panel: Panel) -> float:
@@ -120,27 +117,30 @@ class BeforeAfter(Design):
     @cached_property
     def _separable(self) -> np.ndarray:
         """(measure,): whether the visits can tell a step from a change of slope."""
-        study, every = self.study, with_step(self.study.measures, self.settings.rebaseline)
-        settled = self._settled(every).offsets
-        hinge, step = map(settled.residuals, hinge_and_step(settled, every))
+        study, stepped = self.study, with_step(self.study.measures, self.settings.rebaseline)
+        # The information on the change: each patient's with a step, and everyone's without one.
+        settled = self._settled(stepped).offsets
+        hinge, step = map(settled.residuals, hinge_and_step(settled, stepped))
         kept = study.panel.by_patient @ less_part_along(hinge, step) ** 2
-        whole = np.square(study.offsets.residuals(hinge_and_step(study.offsets, every)[0])).sum(
-            axis=0
-        )
-        enough = np.count_nonzero(kept > 1e-9, axis=0) >= MIN_PATIENTS
-        return ~every | (enough & (kept.sum(axis=0) >= LEAST_INFORMATION_KEPT * whole))
+        whole_hinge, _ = hinge_and_step(study.offsets, stepped)
+        whole = np.square(study.offsets.residuals(whole_hinge)).sum(axis=0)
+        enough = np.count_nonzero(kept > LEAST_INFORMATION, axis=0) >= MIN_PATIENTS
+        return ~stepped | (enough & (kept.sum(axis=0) >= LEAST_INFORMATION_KEPT * whole))
+
+    @cached_property
+    def _volumes(self) -> np.ndarray:
+        """(measure,): whether it is a volume."""
+        return np.array(list(map(is_volume, self.study.measures.names)))
 
     @cached_property
     def _volumes_separable(self) -> bool:
-        volumes = np.array(list(map(is_volume, self.study.measures.names)))
-        return not volumes.any() or self._separable[volumes].any()
+        return not self._volumes.any() or self._separable[self._volumes].any()
 
     @cached_property
     def evidence(self) -> Evidence:
         # A count of lesions that cannot wait for the step is taken whole, which only dilutes it.
         measures = self.study.measures
-        volumes = np.array(list(map(is_volume, measures.names)))
-        stepped = with_step(measures, self.settings.rebaseline) & (self._separable | volumes)
+        stepped = with_step(measures, self.settings.rebaseline) & (self._separable | self._volumes)
         settled = self._settled(stepped)
         values = settled.measures.values.copy()
         if "lesion_ml" in measures.names:
@@ -149,7 +149,7 @@ class BeforeAfter(Design):
         return segmented_regression(settled.offsets, values, stepped)
 
     @cached_property
-    def _scale_bends(self) -> bool:
+    def _scale_changes_course(self) -> bool:
         """Whether a scanner's drift that begins with treatment could explain the brain's change.
 
         The skull takes out most of a drift, and precise scans show the rest. So the scale is a
@@ -164,7 +164,8 @@ class BeforeAfter(Design):
         control = BeforeAfter(visits, self.settings)
         if control.why_withheld():
             return False
-        drift, brain = control.contrast.change, self.contrast.change.value[names.index("brain_ml")]
+        drift = control.contrast.change
+        brain = self.contrast.change.value[names.index("brain_ml")]
         return abs(drift.value[0]) > max(Z95 * drift.standard_error[0], abs(brain))
 
     @cached_property
@@ -197,7 +198,7 @@ class BeforeAfter(Design):
                 "Missing values or changes of scanner or protocol leave fewer than "
                 f"{MIN_PATIENTS} patients whose course can be compared across the start."
             )
-        return DRIFTING_VOLUMES if self._scale_bends else None
+        return DRIFTING_VOLUMES if self._scale_changes_course else None
 
     def why_withheld(self) -> str | None:
         return self._withheld
@@ -205,9 +206,10 @@ class BeforeAfter(Design):
     def _why_no_volumes(self) -> str | None:
         if not self._volumes_separable:
             return STEP_LIKE_SLOPE
-        return SCALE_BENDS if self._withheld == DRIFTING_VOLUMES else None
+        return SCALE_CHANGES_COURSE if self._withheld == DRIFTING_VOLUMES else None
 
     def narrowed(self) -> Self:
+        """Also leave out volumes that can give no verdict, if the table has other measures."""
         design = super().narrowed()
         if design.patients_needed() or not (why := design._why_no_volumes()):
             return design
@@ -220,6 +222,7 @@ class BeforeAfter(Design):
     def _recheck(
         self, visits: pd.DataFrame, rebaseline: float, rng: np.random.Generator
     ) -> Recheck:
+        """Repeat the verdict's test on other `visits`."""
         if visits.empty:
             return Recheck(None, 0)
         settings = replace(self.settings, rebaseline=rebaseline)
@@ -260,7 +263,7 @@ class BeforeAfter(Design):
             found="The course changed at the start of treatment",
             not_found="No change of course at the start of treatment was detected",
             limit="With no comparator, no change can be shown to be the treatment's.",
-            remarks=(COMPARATORS_AT_HAND,) * has_histories(self.visits),
+            remarks=(COMPARATORS_AT_HAND,) if has_histories(self.visits) else (),
         )
 
     def draw_null(self, periods: Periods, rng: np.random.Generator) -> NullDraw:

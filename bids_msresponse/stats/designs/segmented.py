@@ -18,6 +18,7 @@ import numpy as np
 from bids_msresponse.cohort.measures import Measures
 from bids_msresponse.stats.arrays import divide, less_part_along, runs_of
 from bids_msresponse.stats.contrast import (
+    LEAST_INFORMATION,
     MIN_NOISE_DEGREES_OF_FREEDOM,
     Estimate,
     Noise,
@@ -58,6 +59,52 @@ def _noise(residuals: np.ndarray, hinge: np.ndarray, offsets: OffsetModel) -> No
     return Noise((residuals - own_hinge * own_change[panel.patient])[rows], spare)
 
 
+def _step_given_change(
+    change: Estimate,
+    residuals: np.ndarray,
+    hinge: np.ndarray,
+    step: np.ndarray,
+    panel: Panel,
+    used: np.ndarray,
+) -> Estimate:
+    """Estimate the step from what the `change` leaves, so that it shares in the change's error.
+
+    `residuals`, `hinge` and `step` are (visit, measure), all without lines and offsets. `used` is
+    the (patient,) mask of those whom `change` comes from.
+    """
+    information = (panel.by_patient @ step**2)[used]
+    scores = (panel.by_patient @ (step * (residuals - hinge * change.value)))[used]
+    estimate = Estimate.of_ratio(scores, information)
+    per_change = divide((step * hinge).sum(axis=0), information.sum(axis=0))
+    return replace(estimate, influence=estimate.influence - per_change * change.influence)
+
+
+def _rate_before_start(
+    offsets: OffsetModel,
+    values: np.ndarray,
+    terms: list[tuple[np.ndarray, Estimate]],
+    used: np.ndarray,
+) -> Estimate:
+    """Estimate the mean slope of `values` less the `terms`, whose errors it shares in.
+
+    Each term is a (visit, measure) regressor and its coefficient. `used` is as above.
+    """
+    panel, lines = offsets.panel, offsets.lines
+    weight = lines.precision * panel.spans_start[:, None]
+    weight = np.broadcast_to(weight, (panel.n_patients, values.shape[1]))[used]
+
+    def mean_slope(series: np.ndarray) -> Estimate:
+        return Estimate.of_ratio(weight * lines.slopes(series)[used], weight)
+
+    for regressor, coefficient in terms:
+        values = values - regressor * coefficient.value
+    rate = mean_slope(offsets.corrected(values))
+    influence = rate.influence
+    for regressor, coefficient in terms:
+        influence = influence - mean_slope(regressor).value * coefficient.influence
+    return replace(rate, influence=influence)
+
+
 def hinge_and_step(offsets: OffsetModel, stepped: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the (visit, measure) hinge and step, with the step 0 unless a measure is `stepped`."""
     years, present = offsets.panel.years[:, None], offsets.lines.present
@@ -83,12 +130,13 @@ def segmented_regression(offsets: OffsetModel, values: np.ndarray, stepped: np.n
 
     # Weighted least squares: a noisier site counts for less.
     visit_site = panel.site[panel.patient]
-    freedom_by_site = panel.by_site @ lines.degrees_of_freedom[:, offsets.reference]
-    scale = site_noise(residuals, visit_site, freedom_by_site)[visit_site, None]
+    site_degrees_of_freedom = panel.by_site @ lines.degrees_of_freedom[:, offsets.reference]
+    scale = site_noise(residuals, visit_site, site_degrees_of_freedom)[visit_site, None]
     regressor = less_part_along(hinge_residuals / scale, step_residuals / scale)
     information = by_patient @ regressor**2
-    used = information.max(axis=1) > 1e-9
+    used = information.max(axis=1) > LEAST_INFORMATION
 
+    # The first measure that has a step stands for all, in correcting the flips' variance.
     first = [int(stepped.argmax())]
     along_step = by_patient @ (regressor[:, first] * step_residuals[:, first] / scale)
     lengths = np.linalg.norm(regressor[:, first]) * np.linalg.norm(step_residuals[:, first] / scale)
@@ -102,24 +150,10 @@ def segmented_regression(offsets: OffsetModel, values: np.ndarray, stepped: np.n
         along_step=divide(along_step[used, 0], lengths),
     )
 
-    # The step and the earlier rate are what the change leaves, so they share in its error.
     change = contrast.change
-    step_information = (by_patient @ step_residuals**2)[used]
-    rest = by_patient @ (step_residuals * (unstepped - hinge_residuals * change.value))
-    jump = Estimate.of_ratio(rest[used], step_information)
-    per_change = divide(
-        (step_residuals * hinge_residuals).sum(axis=0), step_information.sum(axis=0)
-    )
-    jump = replace(jump, influence=jump.influence - per_change * change.influence)
-
-    weight = np.broadcast_to(lines.precision * panel.spans_start[:, None], information.shape)[used]
-    untreated = offsets.corrected(values - hinge * change.value - step * jump.value)
-    rate = Estimate.of_ratio(weight * lines.slopes(untreated)[used], weight)
-    influence = rate.influence
-    for term, estimate in ((hinge, change), (step, jump)):
-        mean_slope = Estimate.of_ratio(weight * lines.slopes(term)[used], weight).value
-        influence = influence - mean_slope * estimate.influence
-    return Evidence(contrast, replace(rate, influence=influence), jump)
+    step_size = _step_given_change(change, unstepped, hinge_residuals, step_residuals, panel, used)
+    rate = _rate_before_start(offsets, values, [(hinge, change), (step, step_size)], used)
+    return Evidence(contrast, comparator=rate, step=step_size)
 
 
 def straightest_lesion_volume(panel: Panel, logarithm: np.ndarray) -> np.ndarray:
@@ -130,12 +164,11 @@ def straightest_lesion_volume(panel: Panel, logarithm: np.ndarray) -> np.ndarray
     the two scales whose change of slope is nearest to 0. The linear one is in shares of each
     patient's geometric mean, so a slope is a share a year on both.
     """
-    typical = panel.patient_lines(np.isfinite(logarithm)[:, None]).levels(logarithm[:, None])
-    typical = typical[panel.patient, 0]
-    scales = np.column_stack([logarithm, typical + np.expm1(logarithm - typical)])
+    lines = panel.patient_lines(np.isfinite(logarithm)[:, None])
+    mean = lines.levels(logarithm[:, None])[panel.patient, 0]
+    scales = np.column_stack([logarithm, mean + np.expm1(logarithm - mean)])
     offsets = OffsetModel(panel, Measures(["lesion_ml"] * 2, scales))
-    on_log, on_linear = segmented_regression(
-        offsets, scales, np.zeros(2, bool)
-    ).contrast.change.value
+    evidence = segmented_regression(offsets, scales, stepped=np.zeros(2, bool))
+    on_log, on_linear = evidence.contrast.change.value
     linear_share = np.clip(on_log / (on_log - on_linear), 0, 1) if on_log != on_linear else 0
     return scales @ [1 - linear_share, linear_share]

@@ -10,6 +10,7 @@ from bids_msresponse.errors import InputError
 from bids_msresponse.settings import Analysis
 from bids_msresponse.stats.arrays import divide
 from bids_msresponse.stats.contrast import (
+    LEAST_INFORMATION,
     MIN_NOISE_DEGREES_OF_FREEDOM,
     Contrast,
     Noise,
@@ -111,7 +112,8 @@ class TrialPlan(ABC):
     def estimator(self, settles: bool) -> Estimator | None:
         """Return that of a measure that `settles` or not, or None if these visits give none."""
         plain = self._fit(False)
-        if not (whole := plain.chance @ plain.precision) > 1e-9:
+        whole = plain.chance @ plain.precision
+        if not whole > LEAST_INFORMATION:
             return None
         if not (settles and self.settled):
             return plain
@@ -154,9 +156,8 @@ class BeforeAfterPlan(TrialPlan):
         hinge, step = lines.residuals(np.column_stack([np.maximum(years, 0), years > 0])).T
         along = step * schedules.chance[schedules.number] * stepped
         hinge = hinge - step * divide(along @ hinge, along @ step)
-        return Estimator.of(
-            schedules, hinge, np.maximum(years, 0), lines.degrees_of_freedom[:, 0] - 1
-        )
+        spare = lines.degrees_of_freedom[:, 0] - 1
+        return Estimator.of(schedules, hinge, np.maximum(years, 0), spare)
 
     def variance(self, estimator: Estimator, rate: Rate, slowing: float) -> np.ndarray:
         walk = rate.counted * (1 - slowing / 2)
@@ -195,21 +196,19 @@ class TwoArmPlan(TrialPlan):
     def _fit(self, stepped: bool) -> Estimator:
         schedules, years = self.schedules, self.schedules.years
         followed = (schedules.total(years > 0) > 0)[schedules.number]
-        lines = schedules.lines(
-            followed & (years >= (self.settled if stepped else -BASELINE_YEARS))
-        )
+        start = self.settled if stepped else -BASELINE_YEARS
+        lines = schedules.lines(followed & (years >= start))
         precision = lines.precision[:, 0]
         chance = schedules.chance * (precision > 0) + 1e-12
         typical = np.quantile(precision, 0.5, weights=chance, method="inverted_cdf")
-        weights = (
-            lines.slope_weight[:, 0] * divide(precision, precision + typical)[schedules.number]
-        )
+        patient_weight = divide(precision, precision + typical)
+        weights = lines.slope_weight[:, 0] * patient_weight[schedules.number]
         return Estimator.of(schedules, weights, years, np.bincount(schedules.number) - 2)
 
     def variance(self, estimator: Estimator, rate: Rate, slowing: float) -> np.ndarray:
         control, treated = (
-            estimator.variance(rate.noise, rate.counted * left, rate.spread * left**2)
-            for left in (1, 1 - slowing)
+            estimator.variance(rate.noise, rate.counted * remaining, rate.spread * remaining**2)
+            for remaining in (1, 1 - slowing)
         )
         return control / (1 - self.treated_share) + treated / self.treated_share
 

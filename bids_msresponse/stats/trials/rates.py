@@ -26,6 +26,7 @@ from bids_msresponse.stats.trials.schedules import random_walk_variance
 
 FOLDS = 10
 TRAINING_FOLDS = (1, 2, 4, 9)
+"""The sizes of the sets that weights are fitted to, in folds."""
 MOST_TRAINING_PATIENTS = 400
 
 
@@ -140,33 +141,31 @@ class Courses:
         mean = max(means[0], 1e-12)
         departures = slopes - np.where(self.reference, *means)[:, None]
         error = np.linalg.norm((groups[0] * departures).sum(axis=1)) / groups[0].sum()
-        left = np.where(self.reference, 1, np.clip(means[1] / mean, 0, 1))[:, None]
+        remaining = np.where(self.reference, 1, np.clip(means[1] / mean, 0, 1))[:, None]
 
         # `within` is the noise, or the variance of a year's count, which falls with its rate.
         in_slope, in_residuals = lines.total @ lines.slope_weight**2, lines.degrees_of_freedom
         if count:
-            in_slope, in_residuals = (left * part for part in self._walk(lines))
+            in_slope, in_residuals = (remaining * part for part in self._walk(lines))
         within = (weight**2 * departures**2).sum() / (weight**2 * in_slope).sum()
         if lines.degrees_of_freedom.sum() >= MIN_NOISE_DEGREES_OF_FREEDOM:
             squares = lines.total @ lines.residuals(values) ** 2
             within = (squares * judged).sum() / (in_residuals * judged).sum()
         elif count:
             within = mean
-        between = (weight * left) ** 2 * (departures**2 - within * in_slope)
-        spread = max(between.sum() / (weight**2 * left**4).sum(), 0)
-        noise, spread, counted = (
-            np.array([[0 if count else within], [spread], [count * within]]) / mean**2
-        )
-        return Rate(means[0], error, np.ones(1), noise, spread, counted[0])
+        between = (weight * remaining) ** 2 * (departures**2 - within * in_slope)
+        spread = max(between.sum() / (weight**2 * remaining**4).sum(), 0)
+        noise, counted = (0, within) if count else (within, 0)
+        noise, spread, counted = np.array([noise, spread, counted]) / mean**2
+        return Rate(means[0], error, np.ones(1), np.array([noise]), np.array([spread]), counted)
 
     def rates(self, rng: np.random.Generator) -> dict[str, tuple[Composite, Rate]]:
         """Return each end point that shows damage, with its rate."""
         found, whole = {}, self.end_points()
         for name, composite in whole.items():
             lines, values = self._damage(composite)
-            found[name] = self._rate(
-                lines, values, np.ones((len(self.reference), 1)), composite.counted
-            )
+            every_stretch = np.ones((len(self.reference), 1))
+            found[name] = self._rate(lines, values, every_stretch, composite.counted)
         if regional := [name for name in whole if name in REGIONAL]:
             found |= self._cross_fitted({name: whole[name] for name in regional}, rng)
         return {name: (whole[name], rate) for name, rate in found.items() if rate.mean > 0}
@@ -174,27 +173,29 @@ class Courses:
     def _cross_fitted(
         self, whole: dict[str, Composite], rng: np.random.Generator
     ) -> dict[str, Rate]:
+        """Return the rates of regional end points, each fit judged on patients that it left out.
+
+        Patients stand in a random circle. Each fit's training set is an arc of it, and the arcs
+        begin a fold apart.
+        """
         study, lines = self.study, self._all_lines
         sloped = np.flatnonzero(lines.has_slope.any(axis=1).reshape(-1, 2).any(axis=1))
         place = np.full(study.panel.n_patients, np.inf)
         place[sloped] = rng.permutation(len(sloped))
         place = np.repeat(place, 2)
+        shifted = np.nan_to_num(place, posinf=0)[:, None] + np.arange(FOLDS) * len(sloped) / FOLDS
+        spare = np.maximum(lines.degrees_of_freedom, lines.has_slope).max(axis=1)
         residuals, by_size = [], {name: list[Rate]() for name in whole}
         for folds in TRAINING_FOLDS:
             size = np.clip(folds / FOLDS * len(sloped), MIN_PATIENTS / 2, MOST_TRAINING_PATIENTS)
-            shifted = (
-                np.nan_to_num(place, posinf=0)[:, None] + np.arange(FOLDS) * len(sloped) / FOLDS
-            )
             trained = (shifted % len(sloped) < size) & np.isfinite(place)[:, None]
             fits = [self.end_points(chosen) for chosen in trained.T]
-            spare = np.maximum(lines.degrees_of_freedom, lines.has_slope).max(axis=1)
             residuals.append((spare @ trained).mean())
             for name, composite in whole.items():
                 weights = [fit.get(name, composite).weights_in(study.measures) for fit in fits]
                 values = -composite.benefit * study.filled @ np.transpose(weights)
-                by_size[name].append(
-                    self._rate(self._damage(composite)[0], values, ~trained, False)
-                )
+                own_lines, _ = self._damage(composite)
+                by_size[name].append(self._rate(own_lines, values, ~trained, count=False))
         return {
             name: Rate(
                 mean=own[-1].mean,

@@ -27,7 +27,9 @@ PRIMARY, EVERY = "primary", "all"
 KEYS = ["design", "model", "end_point", "slowing"]
 BASIS = ["rate", "unit", "basis"]
 BOUNDS = {"power": 0, "power_low": -1, "power_high": 1}
+"""Each column's `bound`: 0 takes the estimated rate or effect, and ±1 its 95% limits."""
 COUNTS = {"patients": 0, "low": 1, "high": -1}
+"""Likewise. The fewest patients are needed at the upper limit."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,10 +80,9 @@ def _stated_curves(
         if usable and not settings.end_point:
             correlation = courses.correlation([rates[name][0] for name in usable])
             # The pattern of one measure is that measure's end point again, and costs no more α.
-            repeats = len(in_pattern) == 1 and any(
-                in_pattern == set(rates[name][0].weights) for name in usable
-            )
-            verdict = StatedPower.of(plan, list(usable.values()), correlation, alpha, not repeats)
+            is_end_point = any(in_pattern == set(rates[name][0].weights) for name in usable)
+            pattern = len(in_pattern) != 1 or not is_end_point
+            verdict = StatedPower.of(plan, list(usable.values()), correlation, alpha, pattern)
             cases.insert(0, (PRIMARY, {"end_point": EVERY}, verdict))
         for slowing in settings.sized_slowings:
             for model, about, test in cases:
@@ -113,7 +114,7 @@ def size_trials(
     if settings.effect_fraction and detected:
         for plan, model, end_point, power in observed_powers(design, plans, settings, progress):
             labels = {"model": model, "end_point": end_point, "basis": "the observed effect"}
-            curves.append(_Curve(plan, {**labels}, power))
+            curves.append(_Curve(plan, dict(labels), power))
     power_rows, needed_rows = [], []
     for curve in sorted(curves, key=lambda curve: plans.index(curve.plan)):
         about = {"design": curve.plan.name} | curve.about

@@ -18,6 +18,7 @@ from bids_msresponse.stats.trials.plans import Estimator, TrialPlan
 from bids_msresponse.stats.trials.rates import Rate
 
 DRAWS = 2048
+"""Quasi-random draws of the statistics without an effect. Sobol points need a power of 2."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,16 +49,19 @@ class StatedPower:
         alpha: float,
         pattern: bool = True,
     ) -> "StatedPower":
-        """Given their `correlation`, it is the verdict's, where a `pattern` shares in α too."""
+        """Find the critical value for one end point, or for the verdict on several.
+
+        The verdict's needs the end points' `correlation`. With `pattern`, the test of any pattern
+        shares in α too, as one more statistic that is independent of the rest.
+        """
         if correlation is None or (len(end_points) == 1 and not pattern):
             noise = scipy.stats.norm.ppf((np.arange(DRAWS)[:, None] + 0.5) / DRAWS)
             return cls(plan, end_points, noise, scipy.stats.norm.isf(alpha / 2))
         joint = np.pad(correlation, (0, int(pattern)))
         np.fill_diagonal(joint, 1)
-        mean = np.zeros(len(joint))
-        noise = scipy.stats.qmc.MultivariateNormalQMC(
-            mean, joint + 1e-9 * np.eye(len(joint)), rng=0
-        ).random(8 * DRAWS)
+        definite = joint + 1e-9 * np.eye(len(joint))
+        normal = scipy.stats.qmc.MultivariateNormalQMC(np.zeros(len(joint)), definite, rng=0)
+        noise = normal.random(8 * DRAWS)  # The tail's quantile takes more draws than a power does.
         critical = np.quantile(np.abs(noise).max(axis=1), 1 - alpha)
         return cls(plan, end_points, noise[:DRAWS, : len(end_points)], critical)
 
