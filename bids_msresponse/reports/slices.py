@@ -78,7 +78,6 @@ def tinted(
 def jpeg(picture: np.ndarray) -> str:
     """The picture as a data URI. Colour keeps its full resolution, for the thin outlines."""
     buffer = io.BytesIO()
-    Image.fromarray((255 * picture).astype(np.uint8)).save(
-        buffer, "jpeg", quality=85, subsampling=0
-    )
+    image = Image.fromarray((255 * picture).astype(np.uint8))
+    image.save(buffer, "jpeg", quality=85, subsampling=0)
     return data_uri(buffer.getvalue(), "jpeg")

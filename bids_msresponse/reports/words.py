@@ -11,6 +11,8 @@ from bids_msresponse.cohort.schema import PATIENT_KEY
 from bids_msresponse.settings import PATTERN
 
 MINUS = "\N{MINUS SIGN}"
+STANDS_OUT_P = 0.05
+"""A region is marked at this family-wise p, whatever the verdict's α."""
 WHOLE_BRAIN_PATTERN = "whole_brain_pattern"
 NAMES = {
     "new_lesions": "New lesions",
@@ -49,7 +51,7 @@ def name_of(identifier: str) -> str:
     if is_measure(text) and text.startswith(("vol_", "disc_")):
         kind, _, text = text.partition("_")
         text = re.sub("_R$", ", right", re.sub("_L$", ", left", text))
-        note = " (disconnection)" * (kind == "disc")
+        note = " (disconnection)" if kind == "disc" else ""
     elif (parts := text.rpartition("-"))[2] in CLASSIFIERS:
         text, note = parts[0], f" ({CLASSIFIERS[parts[2]]})"
     text = CAPITALS.sub(lambda word: word[0].upper(), text.replace("_", " "))
@@ -99,6 +101,11 @@ def group_sizes(groups: Mapping[str, int], visits: pd.DataFrame) -> str:
 def percent(share: float | None) -> str:
     """Return a share in whole per cent."""
     return "n/a" if share is None or pd.isna(share) else f"{share:z.0%}".replace("-", MINUS)
+
+
+def sized_for(slowing: float) -> str:
+    """Return what a trial is sized for: a stated slowing or, where that is NaN, the cohort's."""
+    return "the observed effect" if pd.isna(slowing) else f"{slowing:.0%} slowing"
 
 
 def p_value(value: float | None) -> str:

@@ -49,9 +49,8 @@ def flow(results: Results) -> Figure:
     box(0.55, top / 2, "\n".join(["Not used", *(reasons or ["none"])]), "left")
     box(0.4, 0.1, f"Analysed: {cohort_size(results.contributing)}")
     spread = (np.arange(len(results.groups)) - (len(results.groups) - 1) / 2) * 0.8
-    for x, (name, count) in zip(
-        0.4 + spread / max(len(spread), 3), results.groups.items(), strict=True
-    ):
+    centres = 0.4 + spread / max(len(spread), 3)
+    for x, (name, count) in zip(centres, results.groups.items(), strict=True):
         axes.plot([0.4, x], [0.1, -0.55], color=BLUE, lw=1)
         box(x, -0.55, f"{name}\n{counted(count, 'patient')}")
     return figure

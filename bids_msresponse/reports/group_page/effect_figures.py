@@ -1,5 +1,7 @@
 """The figures of what was found: slowings, courses, regions, sites and future trials."""
 
+import math
+
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -10,12 +12,17 @@ from matplotlib.ticker import PercentFormatter
 
 from bids_msresponse.cohort.measures import unsided
 from bids_msresponse.reports.page import BLUE, LINES, MARKERS, PALETTE
-from bids_msresponse.reports.words import name_of
+from bids_msresponse.reports.words import STANDS_OUT_P, name_of, sized_for
 from bids_msresponse.settings import PATTERN
 
 MOST_REGIONS = 15
 STRONGEST_Z = 5
 WIDEST_SLOWINGS = (-1.5, 1.5)
+
+
+def row_of_axes(figure: Figure, count: int, sharey: bool = False) -> list[Axes]:
+    """Return that many panels side by side, as a list even if there is one."""
+    return list(figure.subplots(1, count, squeeze=False, sharey=sharey)[0])
 
 
 def draw_intervals(
@@ -71,11 +78,10 @@ def subgroups(table: pd.DataFrame) -> Figure | None:
         return None
     end_points = list(table.groupby("end_point", sort=False))
     figure = Figure((11, 1 + len(end_points[0][1]) * 0.25))
-    panels = figure.subplots(1, len(end_points), squeeze=False, sharey=True)[0]
+    panels = row_of_axes(figure, len(end_points), sharey=True)
     for axes, (name, rows) in zip(panels, end_points, strict=True):
-        _draw_slowings(
-            axes, rows, rows["column"].map(name_of) + ": " + rows["subgroup"].astype(str)
-        )
+        labels = rows["column"].map(name_of) + ": " + rows["subgroup"].astype(str)
+        _draw_slowings(axes, rows, labels)
         axes.set(title=name_of(str(name)), xlabel="Slowing")
     if table["arm"].nunique() > 1:
         figure.legend(*panels[0].get_legend_handles_labels(), loc="outside right center")
@@ -88,50 +94,39 @@ def course(table: pd.DataFrame, comparator_first: bool) -> Figure | None:
     if not end_points:
         return None
     columns = min(len(end_points), 3)
-    lines = -(-len(end_points) // columns)
-    figure = Figure((11, 0.4 + 2.5 * lines))
+    panel_rows = math.ceil(len(end_points) / columns)
+    figure = Figure((11, 0.4 + 2.5 * panel_rows))
     # The comparator is grey, so that the arms keep their colours from the forest plot.
     colours = ["grey"] * comparator_first + list(PALETTE) * table["group"].nunique()
     style = {name: k for k, name in enumerate(table["group"].unique())}
     for place, (name, rows) in enumerate(end_points, 1):
-        axes = figure.add_subplot(lines, columns, place)
+        axes = figure.add_subplot(panel_rows, columns, place)
         for group, curve in rows.groupby("group", sort=False):
             colour, marker = colours[style[group]], MARKERS[style[group] % len(MARKERS)]
-            axes.plot(
-                curve["years"],
-                curve["change"],
-                marker=marker,
-                markersize=3,
-                color=colour,
-                label=group,
-            )
-            axes.fill_between(
-                curve["years"], curve["low"], curve["high"], color=colour, alpha=0.15, lw=0
-            )
+            years, change = curve["years"], curve["change"]
+            axes.plot(years, change, marker=marker, markersize=3, color=colour, label=group)
+            axes.fill_between(years, curve["low"], curve["high"], color=colour, alpha=0.15, lw=0)
         axes.axvline(0, color="black", linewidth=0.8)
         unit = rows["unit"].iloc[0]
         axes.set(title=name_of(str(name)), xlabel="Years from time zero", ylabel=f"Change, {unit}")
     if len(style) > 1:
-        figure.legend(
-            *figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=4
-        )
+        handles, labels = figure.axes[0].get_legend_handles_labels()
+        figure.legend(handles, labels, loc="outside lower center", ncols=4)
     return figure
 
 
 def regions(table: pd.DataFrame) -> Figure:
     """The largest changes in rate, in a panel for each unit."""
     regional = table[table["measure"].str.startswith(("vol_", "disc_"))]
-    figure, units = Figure((11, 3.8)), list((regional if len(regional) else table).groupby("unit"))
-    for axes, (unit, rows) in zip(
-        figure.subplots(1, len(units), squeeze=False)[0], units, strict=True
-    ):
+    units = list((regional if len(regional) else table).groupby("unit"))
+    figure = Figure((11, 3.8))
+    for axes, (unit, rows) in zip(row_of_axes(figure, len(units)), units, strict=True):
         rows = rows.head(MOST_REGIONS)
-        labels = rows["measure"].map(name_of) + (
-            ", " + rows["arm"] if table["arm"].nunique() > 1 else ""
-        )
-        draw_intervals(
-            axes, rows, "change", labels + np.where(rows["p_familywise"] <= 0.05, " *", ""), 0
-        )
+        labels = rows["measure"].map(name_of)
+        if table["arm"].nunique() > 1:
+            labels += ", " + rows["arm"]
+        stars = np.where(rows["p_familywise"] <= STANDS_OUT_P, " *", "")
+        draw_intervals(axes, rows, "change", labels + stars, 0)
         axes.set(xlabel=f"Difference in rate, {unit}")
     return figure
 
@@ -193,12 +188,9 @@ def power(table: pd.DataFrame) -> Figure | None:
     table = table.drop_duplicates(["end_point", "slowing", "patients"])
     cases = list(table.groupby("slowing", sort=False, dropna=False))[:3]
     figure = Figure((11, 3.2))
-    for axes, (_, rows) in zip(
-        figure.subplots(1, len(cases), squeeze=False)[0], cases, strict=True
-    ):
+    for axes, (_, rows) in zip(row_of_axes(figure, len(cases)), cases, strict=True):
         draw_against_patients(axes, rows, "power", "end_point")
-        slowing = rows["slowing"].iloc[0]
-        case = "the observed effect" if pd.isna(slowing) else f"{slowing:.0%} slowing"
+        case = sized_for(rows["slowing"].iloc[0])
         axes.set_title(f"{name_of(rows['design'].iloc[0])}, {case}")
         axes.yaxis.set_major_formatter(PercentFormatter(1))
         axes.legend(fontsize=7, loc="lower right")

@@ -8,8 +8,9 @@ from bids_msresponse.reports.group_page.effect_figures import (
     MOST_REGIONS,
     draw_against_patients,
     draw_intervals,
+    row_of_axes,
 )
-from bids_msresponse.reports.page import LINES, PALETTE, VERMILION
+from bids_msresponse.reports.page import GREEN, LINES, VERMILION
 from bids_msresponse.reports.words import name_of
 from bids_msresponse.stats.classifiers.model import Reference
 
@@ -44,9 +45,7 @@ def paper_regions(table: pd.DataFrame, stepwise: bool) -> Figure | None:
     else:
         table = table.sort_values("auc", ascending=False).drop_duplicates("measure")
     figure, sets = Figure((11, 3.8)), list(table.groupby("predictors"))
-    for axes, (name, rows) in zip(
-        figure.subplots(1, len(sets), squeeze=False)[0], sets, strict=True
-    ):
+    for axes, (name, rows) in zip(row_of_axes(figure, len(sets)), sets, strict=True):
         rows = rows.head(MOST_REGIONS)
         draw_intervals(axes, rows, "auc", "+ " * stepwise + rows["measure"].map(name_of), 0.5)
         axes.set(title=name_of(str(name)), xlabel="Mean AUC over splits")
@@ -71,9 +70,8 @@ def scores(table: pd.DataFrame, reference: Reference) -> Figure:
     figure = Figure((7, 1.4 + 0.2 * len(table)))
     axes = figure.subplots()
     draw_intervals(axes, table, "score", table["participant_id"] + " " + table["period"], 0)
-    for colour, hatch, (name, (mean, sd)) in zip(
-        PALETTE[1:], ("//", "\\\\"), reference, strict=False
-    ):
+    styles = (VERMILION, "//"), (GREEN, "\\\\")
+    for (colour, hatch), (name, (mean, sd)) in zip(styles, reference, strict=True):
         label = f"Reference, {name} (± 1 SD)"
         axes.axvspan(mean - sd, mean + sd, color=colour, alpha=0.15, hatch=hatch, label=label)
     axes.set(xlabel="Resemblance to the treated group's course")

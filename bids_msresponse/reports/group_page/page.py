@@ -26,10 +26,8 @@ Drawn = Iterator[tuple[str, Figure | None]]
 
 def _of_the_answer(results: Results) -> Drawn:
     if results.effects and results.wording:
-        yield (
-            "effects",
-            effect_figures.forest(results.tables["effects"], results.wording.comparator),
-        )
+        comparator = results.wording.comparator
+        yield "effects", effect_figures.forest(results.tables["effects"], comparator)
 
 
 def _of_the_evidence(results: Results) -> Drawn:

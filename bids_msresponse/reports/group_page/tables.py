@@ -5,22 +5,22 @@ from collections.abc import Callable
 import pandas as pd
 
 from bids_msresponse.reports.words import (
+    STANDS_OUT_P,
     WHOLE_BRAIN_PATTERN,
     interval,
     name_of,
     number,
     p_value,
     percent,
+    sized_for,
     with_unit,
 )
 from bids_msresponse.settings import PATTERN
 from bids_msresponse.stats.designs.matched.covariates import CALENDAR
 from bids_msresponse.stats.results import Results
 
-Wording = Callable[[float], str]
 
-
-def _estimates(rows: pd.DataFrame, value: str, words: Wording = number) -> list[str]:
+def _estimates(rows: pd.DataFrame, value: str, words: Callable[[float], str] = number) -> list[str]:
     """Return a column with its `low` and `high`."""
     return [interval(*map(words, own)) for own in rows[[value, "low", "high"]].to_numpy()]
 
@@ -34,10 +34,18 @@ def _whole(value: float) -> str:
     return number(value, 1)
 
 
+def _mean_and_sd(rows: pd.DataFrame, digits: int = 3) -> pd.Series:
+    means = rows["mean"].map(lambda mean: number(mean, digits))
+    return means + " (" + rows["sd"].map(number) + ")"
+
+
+def _arm_if_several(rows: pd.DataFrame) -> dict[str, pd.Series]:
+    return {"Arm": rows["arm"]} if rows["arm"].nunique() > 1 else {}
+
+
 def _labelled(rows: pd.DataFrame, columns: dict[str, object]) -> pd.DataFrame:
     """Return `columns` after each row's end point, and its arm if there are several."""
-    labels = {"End point": rows["end_point"].map(name_of)}
-    labels |= {"Arm": rows["arm"]} if rows["arm"].nunique() > 1 else {}
+    labels = {"End point": rows["end_point"].map(name_of), **_arm_if_several(rows)}
     return pd.DataFrame(labels | columns)
 
 
@@ -48,13 +56,11 @@ def _effects(rows: pd.DataFrame, comparator: str, regional: bool) -> pd.DataFram
     """
     if not regional:
         rows = rows.replace({"end_point": {PATTERN: WHOLE_BRAIN_PATTERN}})
+    treated = rows["arm"].iloc[0] if rows["arm"].nunique() == 1 else "that arm"
+    slowings = [text.replace("n/a", "") for text in _estimates(rows, "slowing", percent)]
     columns = {
-        "Slowing (95% interval)": [
-            text.replace("n/a", "") for text in _estimates(rows, "slowing", percent)
-        ],
-        f"Rate, {rows['arm'].iloc[0] if rows['arm'].nunique() == 1 else 'that arm'}": _rates(
-            rows, "rate_treated"
-        ),
+        "Slowing (95% interval)": slowings,
+        f"Rate, {treated}": _rates(rows, "rate_treated"),
         f"Rate, {comparator}": _rates(rows, "rate_comparator"),
         "p": rows["p_value"].map(p_value),
         "p, family-wise": rows["p_familywise"].map(p_value),
@@ -66,35 +72,29 @@ def _effects(rows: pd.DataFrame, comparator: str, regional: bool) -> pd.DataFram
 
 
 def _baseline(rows: pd.DataFrame) -> pd.DataFrame:
-    spread = rows["mean"].map(lambda mean: number(mean, 3)) + " (" + rows["sd"].map(number) + ")"
-    counted = rows["count"].astype(str) + (" (" + rows["share"].map(percent) + ")").where(
-        rows["share"].notna(), ""
-    )
+    shares = (" (" + rows["share"].map(percent) + ")").where(rows["share"].notna(), "")
+    cell = _mean_and_sd(rows).where(rows["mean"].notna(), rows["count"].astype(str) + shares)
     label = rows["characteristic"].map(with_unit) + (": " + rows["value"].astype(str)).fillna("")
-    cells = pd.DataFrame(
-        {"": label, "arm": rows["arm"], "cell": spread.where(rows["mean"].notna(), counted)}
-    )
+    cells = pd.DataFrame({"": label, "arm": rows["arm"], "cell": cell})
     wide = cells.pivot_table("cell", "", "arm", "first", sort=False)
     return wide.rename_axis(columns=None).reset_index()
 
 
 def _description(rows: pd.DataFrame) -> pd.DataFrame:
-    spread = rows["mean"].map(lambda mean: number(mean, 3)) + " (" + rows["sd"].map(number) + ")"
-    cells = spread.where(rows["mean"].notna(), rows["count"].map(_whole))
+    cells = _mean_and_sd(rows).where(rows["mean"].notna(), rows["count"].map(_whole))
     return pd.DataFrame({"": rows["characteristic"].map(with_unit), "Count, or mean (SD)": cells})
 
 
 def _balance(rows: pd.DataFrame) -> pd.DataFrame:
     table = {"At time zero": rows["covariate"].map(name_of)}
+    is_year = rows["covariate"] == CALENDAR  # It takes no thousands mark.
     for stage in ("before", "after"):
-        for group in ("treated", "comparator"):
-            heading = f"{'Starters' if group == 'treated' else 'Comparators'}, {stage} weighting"
+        for group, heading in (("treated", "Starters"), ("comparator", "Comparators")):
             means = rows[f"{group}_{stage}"]
             years = means.map("{:.1f}".format, na_action="ignore").fillna("n/a")
-            table[heading] = means.map(number).mask(rows["covariate"] == CALENDAR, years)
-    return pd.DataFrame(
-        table | {"Ratio of variances after": rows["variance_ratio_after"].map(number)}
-    )
+            table[f"{heading}, {stage} weighting"] = means.map(number).mask(is_year, years)
+    table["Ratio of variances after"] = rows["variance_ratio_after"].map(number)
+    return pd.DataFrame(table)
 
 
 def _dropouts(rows: pd.DataFrame) -> pd.DataFrame:
@@ -130,7 +130,7 @@ def _brain_change(rows: pd.DataFrame) -> pd.DataFrame:
             "Years": rows["years"].map(number),
             "Arm": rows["arm"],
             "Patients": rows["patients"],
-            "Mean change (SD), %": rows["mean"].map(number) + " (" + rows["sd"].map(number) + ")",
+            "Mean change (SD), %": _mean_and_sd(rows, digits=2),
             "Against the control (95% interval), points": _estimates(rows, "difference"),
             "p": rows["p_value"].map(p_value),
         }
@@ -138,14 +138,15 @@ def _brain_change(rows: pd.DataFrame) -> pd.DataFrame:
 
 
 def _regions(rows: pd.DataFrame) -> pd.DataFrame:
-    table = {"Measure": rows["measure"].map(name_of)}
-    table |= {"Arm": rows["arm"]} if rows["arm"].nunique() > 1 else {}
-    return pd.DataFrame(table).assign(
-        **{
+    stands_out = rows["p_familywise"] <= STANDS_OUT_P
+    return pd.DataFrame(
+        {
+            "Measure": rows["measure"].map(name_of),
+            **_arm_if_several(rows),
             "Rate untreated": _rates(rows, "rate_untreated"),
             "Rate treated": _rates(rows, "rate_treated"),
             "Difference (95% interval)": _estimates(rows, "change"),
-            "Stands out among all regions": rows["p_familywise"].map(lambda p: "yes" * (p <= 0.05)),
+            "Stands out among all regions": stands_out.map({True: "yes", False: ""}),
         }
     )
 
@@ -162,11 +163,10 @@ def _subgroups(rows: pd.DataFrame) -> pd.DataFrame:
 
 
 def _hazards(rows: pd.DataFrame) -> pd.DataFrame:
-    first = (
-        {"Group": rows["group"]}
-        if "group" in rows
-        else {"End point": rows["end_point"].map(name_of)}
-    )
+    if "group" in rows:
+        first = {"Group": rows["group"]}
+    else:
+        first = {"End point": rows["end_point"].map(name_of)}
     table = pd.DataFrame(first | {"Patients": rows["patients"], "Worsened": rows["worsened"]})
     if "risk_at_2_years" in rows:
         table["Patient-years at risk"] = rows["patient_years"].map("{:,.0f}".format)
@@ -192,9 +192,7 @@ def _sites(rows: pd.DataFrame) -> pd.DataFrame:
 
 def _sample_sizes(rows: pd.DataFrame) -> pd.DataFrame:
     rows = rows.drop_duplicates(["design", "end_point", "slowing", "power"])
-    slowing = rows["slowing"].map(
-        lambda s: "The observed effect" if pd.isna(s) else f"{s:.0%} slowing"
-    )
+    slowing = rows["slowing"].map(sized_for).str.capitalize()
     cells = pd.DataFrame(
         {
             "Design": rows["design"].map(name_of),
@@ -211,11 +209,10 @@ def _models(rows: pd.DataFrame) -> pd.DataFrame:
     metrics = rows.filter(["accuracy", "sensitivity", "specificity", "f_score", "matthews"])
     table = {"Model": rows["name"].map(name_of), "AUC": rows["auc"].map(number)}
     table |= {"Low": rows["low"].map(number), "High": rows["high"].map(number)}
-    for column, heading, words in (
-        ("null_auc", "AUC with no effect", number),
-        ("p_value", "p", p_value),
-    ):
-        table |= {heading: rows[column].map(words)} if column in rows else {}
+    if "null_auc" in rows:
+        table["AUC with no effect"] = rows["null_auc"].map(number)
+    if "p_value" in rows:
+        table["p"] = rows["p_value"].map(p_value)
     return pd.DataFrame(table).join(metrics.map(number).rename(columns=name_of))
 
 
@@ -255,8 +252,10 @@ def answer_tables(results: Results) -> dict[str, pd.DataFrame]:
         tables["sample_sizes"] = _sample_sizes(results.trials.needed)
     if results.wording:
         regional = bool(results.cohort.filter(regex="^(vol|disc)_").notna().any(axis=None))
-        for name in (name for name in ("effects", "trend") if name in results.tables):
-            tables[name] = _effects(results.tables[name], results.wording.comparator, regional)
+        comparator = results.wording.comparator
+        for name in ("effects", "trend"):
+            if name in results.tables:
+                tables[name] = _effects(results.tables[name], comparator, regional)
     return tables
 
 

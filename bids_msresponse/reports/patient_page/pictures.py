@@ -32,9 +32,8 @@ DISCONNECTION_GAIN, DISCONNECTION_OPACITY = 5, 0.85  # It fades in, up to that o
 
 def unfitted_pictures(visit: Visit, template: Template) -> Pictures:
     """Like `visit_pictures`, for a visit that failed before the joint fit."""
-    scan = _grey(
-        visit.contrast, strip(visit.anatomical.moved(np.linalg.inv(visit.template_to_visit)))
-    )
+    in_template = visit.anatomical.moved(np.linalg.inv(visit.template_to_visit))
+    scan = _grey(visit.contrast, strip(in_template))
     picture = outlined(scan, strip(template.brain) > 0.5, YELLOW)
     return Pictures({"The scan, with the outline of where the brain should be": jpeg(picture)})
 

@@ -77,9 +77,8 @@ def _history(axes: Axes, table: pd.DataFrame, times: np.ndarray, last: float) ->
     colours = {letter: PALETTE[k % len(PALETTE)] for k, letter in enumerate(scanners.unique())}
     for time, letter in zip(times, scanners, strict=True):
         text, colour = ("×", "grey") if pd.isna(letter) else (letter, colours[letter])
-        axes.text(
-            time, len(labels) - 1, text, color=colour, ha="center", va="center", weight="bold"
-        )
+        row = len(labels) - 1
+        axes.text(time, row, text, color=colour, ha="center", va="center", weight="bold")
     axes.set(yticks=range(len(labels)), yticklabels=labels, ylim=(len(labels) - 0.4, -0.6))
     return len(labels)
 
@@ -107,7 +106,8 @@ def timeline(table: pd.DataFrame) -> bytes | None:
     with styled():
         figure = Figure()
         history, of_brain, of_lesions = figure.subplots(3, sharex=True)
-        heights = ROW_INCHES * (_history(history, table, times, last) + 0.2), *[PLOT_INCHES] * 2
+        rows = _history(history, table, times, last)
+        heights = ROW_INCHES * (rows + 0.2), PLOT_INCHES, PLOT_INCHES
         history.get_gridspec().set_height_ratios(heights)  # type: ignore[union-attr]
         figure.set_size_inches(11, sum(heights) + 0.7)
         visits, x = table[passed], times[passed]
@@ -116,9 +116,8 @@ def timeline(table: pd.DataFrame) -> bytes | None:
         _volumes(of_lesions, x, lesions, error, acquisition_names(visits))
         for time, top, count in zip(x, lesions + error, new, strict=True):
             if count > 0:
-                of_lesions.text(
-                    time, top, f"+{count:.0f}", color=VERMILION, ha="center", va="bottom"
-                )
+                text = f"+{count:.0f}"
+                of_lesions.text(time, top, text, color=VERMILION, ha="center", va="bottom")
         of_brain.set(ylabel="Brain volume, ml")
         of_lesions.set(ylabel="Lesion volume, ml", xlabel=label, xlim=(first, last))
         of_lesions.set_ylim(0, 1.2 * np.fmax((lesions + error).max(), 1))
