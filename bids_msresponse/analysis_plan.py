@@ -52,7 +52,8 @@ def follow_plan(
 
     Paths in a plan are from its own folder. A given setting that departs from it is refused.
     """
-    (planned, digest), known = _read(path), {own.name: own for own in flags if own.name != "plan"}
+    planned, digest = _read(path)
+    known = {own.name: own for own in flags if own.name != "plan"}
     if unknown := sorted(planned.keys() - known.keys()):
         raise InputError(
             f"{path.name} has no setting {unknown[0]}. Name the group level's flags, outside any "

@@ -40,12 +40,12 @@ def _run(request: ParticipantRequest | GroupRequest) -> int:
 
 
 def program() -> int:
-    """`main`, as a process of its own."""
+    """Run `main` as the whole process, whose garbage collector is then its own to tune."""
     # Importing the libraries makes a million lasting objects, which the collector would keep
     # going through: that is a tenth of a short run.
     gc.set_threshold(100_000)
     status = main()
-    gc.freeze()  # And once more on leaving.
+    gc.freeze()  # Or the collector goes through them all once more at exit.
     return status
 
 

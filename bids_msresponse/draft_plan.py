@@ -15,6 +15,7 @@ from bids_msresponse.options import add_flags
 from bids_msresponse.settings import DESIGNS, Analysis, Window
 
 WIDTH = 100
+FIXED_FLAGS = [own for own in Analysis.flags() if own.name in FIXED]
 
 
 def _comment(text: str) -> str:
@@ -41,17 +42,12 @@ def draft(design: str, settings: Analysis) -> str:
         f"MEASURES. {methods.measures}",
         f"MODEL. {methods.model}",
     ]
-    lines = [
-        "\n#\n".join([*map(_comment, paragraphs), equations, _comment(f"TEST. {methods.testing}")])
-    ]
-    for own in (own for own in Analysis.flags() if own.name in FIXED):
+    blocks = [*map(_comment, paragraphs), equations, _comment(f"TEST. {methods.testing}")]
+    lines = ["\n#\n".join(blocks)]
+    for own in FIXED_FLAGS:
         value = settings.verdict_alpha if own.name == "alpha" else getattr(settings, own.name)
-        stated = f"{own.name} = {_toml(value)}"
-        lines += [
-            "",
-            _comment(own.metadata["flag"].help),
-            f"# {own.name} =" if value in (None, ()) else stated,
-        ]
+        setting = f"# {own.name} =" if value in (None, ()) else f"{own.name} = {_toml(value)}"
+        lines += ["", _comment(own.metadata["flag"].help), setting]
     return "\n".join(lines) + "\n"
 
 
@@ -60,7 +56,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="bids-msresponse-plan", description=__doc__)
     parser.add_argument("design", choices=DESIGNS)
     parser.add_argument("file", type=Path, help="the TOML file to write, which must be new")
-    add_flags(parser, "settings", [own for own in Analysis.flags() if own.name in FIXED])
+    add_flags(parser, "settings", FIXED_FLAGS)
     given = vars(parser.parse_args(argv))
     design, path = given.pop("design"), given.pop("file")
     try:

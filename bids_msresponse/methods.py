@@ -23,42 +23,59 @@ class Methods:
 
 
 def _listed(words: tuple[str, ...], last: str = "and") -> str:
-    return f" {last} ".join(filter(None, (", ".join(words[:-1]), *words[-1:])))
+    """Return `a, b and c`."""
+    if len(words) < 2:
+        return "".join(words)
+    return f"{', '.join(words[:-1])} {last} {words[-1]}"
 
 
 def _step(settings: Analysis) -> str:
     if not settings.rebaseline:
         return "No allowance is made for pseudoatrophy."
-    longer = (
-        " If volumes then fall faster on treatment, and a step over the whole first year is "
-        "evident, rates are taken after that year."
-    )
-    return (
+    text = (
         "Volumes and counts of lesions may make a step at the start of a treatment "
         f"(pseudoatrophy), complete by {settings.rebaseline:g} years. Where the visits can tell it "
         "from a slope, it is estimated and is not counted as damage."
-    ) + longer * (settings.rebaseline < LONGEST_STEP_YEARS)
+    )
+    if settings.rebaseline < LONGEST_STEP_YEARS:
+        text += (
+            " If volumes then fall faster on treatment, and a step over the whole first year is "
+            "evident, rates are taken after that year."
+        )
+    return text
 
 
 def _measures(settings: Analysis, columns: Collection[str] | None) -> str:
-    def has(*starts: str) -> bool:
-        return columns is None or any(name.startswith(starts) for name in columns)
+    """Describe the steps that a table with those `columns` goes through; without any, all steps."""
 
-    sentences = {
-        "Volumes are divided by intracranial volume.": has("icv_ml") and has("vol_", "brain_ml"),
-        "Volumes are log-transformed.": has("vol_", "brain_ml", "lesion_ml"),
-        "Left and right are averaged.": has("vol_", "disc_"),
-        "Each scanner and protocol has an offset, estimated within patients with no treatment "
-        "term.": has("scanner", "manufacturer", "field_strength", "t1w_", "flair_"),
-        "Scans that fail quality control are left out.": has("qc_status"),
-        "Follow-up within 30 days of steroids is left out.": has("days_since_steroids"),
-        f"Only visits from {settings.window} are used.": settings.window,
-        "A regional end point is a weighted sum of regions. The weights come from the regions' "
-        "mean rates and the covariance of their noise, without regard to treatment, and count no "
-        "region's damage as benefit.": has("vol_", "disc_"),
-        _step(settings): True,
-    }
-    return " ".join(sentence for sentence, applies in sentences.items() if applies)
+    def has(*prefixes: str) -> bool:
+        return columns is None or any(name.startswith(prefixes) for name in columns)
+
+    sentences = []
+    if has("icv_ml") and has("vol_", "brain_ml"):
+        sentences.append("Volumes are divided by intracranial volume.")
+    if has("vol_", "brain_ml", "lesion_ml"):
+        sentences.append("Volumes are log-transformed.")
+    if has("vol_", "disc_"):
+        sentences.append("Left and right are averaged.")
+    if has("scanner", "manufacturer", "field_strength", "t1w_", "flair_"):
+        sentences.append(
+            "Each scanner and protocol has an offset, estimated within patients with no treatment "
+            "term."
+        )
+    if has("qc_status"):
+        sentences.append("Scans that fail quality control are left out.")
+    if has("days_since_steroids"):
+        sentences.append("Follow-up within 30 days of steroids is left out.")
+    if settings.window:
+        sentences.append(f"Only visits from {settings.window} are used.")
+    if has("vol_", "disc_"):
+        sentences.append(
+            "A regional end point is a weighted sum of regions. The weights come from the regions' "
+            "mean rates and the covariance of their noise, without regard to treatment, and count "
+            "no region's damage as benefit."
+        )
+    return " ".join([*sentences, _step(settings)])
 
 
 def _testing(settings: Analysis, null: str, several_arms: bool = False) -> str:
@@ -69,7 +86,8 @@ def _testing(settings: Analysis, null: str, several_arms: bool = False) -> str:
     )
     if settings.end_point:
         decides = f"The verdict rests on {END_POINTS[settings.end_point]} alone"
-        decides += ", family-wise over arms by the min-p method" * several_arms
+        if several_arms:
+            decides += ", family-wise over arms by the min-p method"
     subgroups = ""
     if settings.subgroups:
         subgroups = (

@@ -1,5 +1,6 @@
 """Threads and processes, with results that ignore their number."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
@@ -7,7 +8,9 @@ from typing import TypeVar
 Item = TypeVar("Item")
 Output = TypeVar("Output")
 
-BATCHES_EACH = 12  # Enough to end together. All that a function refers to is sent with each.
+BATCHES_PER_PROCESS = 12
+"""Enough for the processes to finish together. More cost time, since all the data that a function
+refers to are sent again with each batch."""
 
 Progress = Callable[[str, int, int], None]
 """Told the name of a stage, how many of its steps are done, and how many it has."""
@@ -53,9 +56,10 @@ def in_processes(
     def run_batch(batch: Sequence[Item]) -> list[Output]:
         return list(map(function, batch))
 
-    size, results = -(-len(items) // (BATCHES_EACH * processes)), list[Output]()
+    size = math.ceil(len(items) / (BATCHES_PER_PROCESS * processes))
     batches = (items[first : first + size] for first in range(0, len(items), size))
     pool = Parallel(processes, return_as="generator", batch_size=1, max_nbytes=None)
+    results: list[Output] = []
     for done in pool(map(delayed(run_batch), batches)):
         results += done
         progress(stage, len(results), len(items))

@@ -168,7 +168,7 @@ class Analysis(Settings):
         both_levels=True,
     )
     n_cpus: int = 1
-    """The threads that the request's cores and memory allow."""
+    """The threads or processes that the request's cores and memory allow."""
     plan_digest: str | None = None
     """The SHA-256 of the plan that these settings follow."""
 
