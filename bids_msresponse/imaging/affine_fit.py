@@ -22,7 +22,7 @@ BRAIN_RADIUS_MM = 60.0  # Parameters are scaled so that one unit moves the surfa
 FINITE_DIFFERENCE_MM = 1e-5  # For the derivatives of `affine_from`.
 # Of a cost near 1, per mm. The second leaves a fit within about 0.01 mm of its minimum.
 ROUGH_GRADIENT, CONVERGED_GRADIENT = 1e-3, 2e-5
-MAX_EVALUATIONS = 60
+MAX_EVALUATIONS, LBFGS_MEMORY = 60, 20
 MIN_OVERLAP = 0.3  # With a smaller share of its points inside the scan, a match means little.
 
 Mismatch = Callable[[np.ndarray], tuple[float, np.ndarray]]
@@ -103,11 +103,14 @@ class AffineProblem:
     prior_weights: np.ndarray | float = 0.0
 
     def cost_and_gradient(self, parameters: np.ndarray) -> tuple[float, np.ndarray]:
-        """At (parameter,) values."""
-        nudged = parameters + FINITE_DIFFERENCE_MM * np.eye(
-            len(parameters) + 1, len(parameters), -1
-        )
-        to_voxel = np.linalg.inv(self.scan.affine) @ affine_from(nudged, self.centre)
+        """The cost at (parameter,) values, and its (parameter,) gradient.
+
+        The chain rule runs from the sampled values, through their positions in voxels, to the
+        entries of the affine. Only those entries' derivatives are finite differences.
+        """
+        # The first row is θ itself. Each other row is a small step along one parameter.
+        steps = FINITE_DIFFERENCE_MM * np.eye(len(parameters) + 1, len(parameters), -1)
+        to_voxel = np.linalg.inv(self.scan.affine) @ affine_from(parameters + steps, self.centre)
         sampled = sample_with_gradient(self.scan, self.points, to_voxel[0])
         cost, by_value = self.mismatch(sampled[0].astype(float))
         by_voxel = sampled[1:] * by_value
@@ -119,7 +122,7 @@ class AffineProblem:
 
     def solve(self, start: np.ndarray, tolerance: float = ROUGH_GRADIENT) -> Fit:
         """The nearest minimum, by L-BFGS, until no part of the gradient is over `tolerance`."""
-        options = {"gtol": tolerance, "ftol": 0, "maxfun": MAX_EVALUATIONS, "maxcor": 20}
+        options = {"gtol": tolerance, "ftol": 0, "maxfun": MAX_EVALUATIONS, "maxcor": LBFGS_MEMORY}
         found = optimize.minimize(
             self.cost_and_gradient, start, jac=True, method="L-BFGS-B", options=options
         )

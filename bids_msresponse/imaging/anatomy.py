@@ -47,7 +47,10 @@ def _align_visit(anchor: Visit, visit: Visit, template: Template) -> Alignment:
     centre = apply_affine(anchor.template_to_visit, TEMPLATE_CENTRE)
     start = nearest_rigid(visit.template_to_visit @ np.linalg.inv(anchor.template_to_visit), centre)
     shared = [contrast for contrast in visit.scans if contrast in anchor.scans]
-    fixed, moving = (v.scans[shared[0]] if shared else v.anatomical for v in (anchor, visit))
+    if shared:
+        fixed, moving = anchor.scans[shared[0]], visit.scans[shared[0]]
+    else:
+        fixed, moving = anchor.anatomical, visit.anatomical
     transform = align_rigidly(fixed, moving, brain, [start]).transform
     depth = template.depth.moved(anchor.template_to_visit)
     match = detail_match(fixed, moving.moved(np.linalg.inv(transform)), depth)

@@ -5,16 +5,15 @@ from nibabel.affines import from_matvec
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import ndimage
 
-from bids_msresponse.imaging.intensity import ANISOTROPY, MIN_SLICE_BRAIN_MM2, slice_axis
+from bids_msresponse.imaging.intensity import is_anisotropic, slice_axis, slices_with_brain
 from bids_msresponse.imaging.sampling import downsample, resample, smooth
 from bids_msresponse.imaging.volume import Grid, Volume
 
 # A slice repeats the one before if it differs from it by under this share of what the pairs on
 # either side do. In sound scans the least is over a half.
 REPEAT_SHARE = 0.25
-RESAMPLED_SHARE = (
-    0.1  # With more of its slices repeated, a scan was enlarged, and nothing is amiss.
-)
+# With more of its slices repeated, a scan was enlarged, and nothing is amiss.
+RESAMPLED_SHARE = 0.1
 
 PIXEL_MM, DETAIL_MM = 2.5, 6.0  # Slices are compared in the band between these sizes.
 SHIFTS = np.linspace(-1.5, 1.5, 9)  # In slices.
@@ -30,15 +29,13 @@ ABOVE_EYES_MM = 0.0  # In the template.
 
 def _stacking_axes(scan: Volume) -> list[int]:
     """The axes along which slices may have been exported: any, for a 3D acquisition."""
-    spacing = scan.grid.spacing
-    return [slice_axis(scan)] if spacing.max() > ANISOTROPY * np.median(spacing) else [0, 1, 2]
+    return [slice_axis(scan)] if is_anisotropic(scan) else [0, 1, 2]
 
 
 def _brain_by_slice(brain: Volume, grid: Grid, axis: int) -> tuple[np.ndarray, np.ndarray]:
     """The (slice, row, column) mask on `grid`, and the numbers of the slices that hold enough."""
     inside = np.moveaxis(resample(brain, grid).data > 0.5, axis, 0)
-    area_mm2 = inside.sum(axis=(1, 2)) * grid.spacing.prod() / grid.spacing[axis]
-    return inside, np.flatnonzero(area_mm2 > MIN_SLICE_BRAIN_MM2)
+    return inside, slices_with_brain(inside, grid.spacing, axis)
 
 
 def repeated_slices(scan: Volume, brain: Volume) -> int:
@@ -47,10 +44,9 @@ def repeated_slices(scan: Volume, brain: Volume) -> int:
     for axis in _stacking_axes(scan):
         inside, slices = _brain_by_slice(brain, scan.grid, axis)
         data = np.moveaxis(scan.data, axis, 0)
-        step, outer = (
-            np.array([np.std((data[k + far] - data[k - 1 - far])[inside[k]]) for k in slices[2:-2]])
-            for far in (0, 1)
-        )
+        # How much slice k differs from the one before, and how much the pair around those two do.
+        step = np.array([np.std((data[k] - data[k - 1])[inside[k]]) for k in slices[2:-2]])
+        outer = np.array([np.std((data[k + 1] - data[k - 2])[inside[k]]) for k in slices[2:-2]])
         least = REPEAT_SHARE * np.minimum(step[:-2], step[2:])
         # At the midline of a symmetric phantom the next pair out is alike too.
         count = int(np.sum((step[1:-1] < least) & (outer[1:-1] > 2 * least)))
@@ -78,6 +74,7 @@ def _slice_shifts(scan: Volume, reference: Volume, brain: Volume, axis: int) -> 
 
     own, reference = detail(blurred(scan), 0), blurred(reference)
     match = np.abs([(own * detail(reference, shift)).sum(axis=1) for shift in SHIFTS])
+    # A parabola through the best shift and its two neighbours finds the peak between them.
     best = np.clip(match.argmax(axis=0), 1, len(SHIFTS) - 2)
     before, peak, after = (match[best + step, np.arange(len(slices))] for step in (-1, 0, 1))
     vertex = np.clip((after - before) / np.maximum(2 * (2 * peak - before - after), 1e-9), -1, 1)
@@ -101,11 +98,10 @@ def slice_gap(scan: Volume, reference: Volume, brain: Volume) -> float:
     reference_mm = np.abs(step @ reference.affine[:3, :3]).max() / slice_mm
     if slice_mm < THINNEST_MM or reference_mm > THICKEST_REFERENCE * slice_mm:
         return np.nan
-    shifts, side = (
-        _slice_shifts(scan, reference, brain, axis),
-        max(round(SIDE_MM / slice_mm), MIN_SIDE_SLICES),
-    )
-    if len(shifts := shifts[np.isfinite(shifts)]) < 2 * side:
+    shifts = _slice_shifts(scan, reference, brain, axis)
+    shifts = shifts[np.isfinite(shifts)]
+    side = max(round(SIDE_MM / slice_mm), MIN_SIDE_SLICES)
+    if len(shifts) < 2 * side:
         return np.nan
     medians = np.median(sliding_window_view(shifts, side), axis=1)
     return float((medians[side:] - medians[:-side]).max())
@@ -123,7 +119,7 @@ def ghosting(scan: Volume) -> float:
     near = ndimage.distance_transform_edt(~head, small.grid.spacing) <= AIR_MARGIN_MM
     near = ndimage.binary_fill_holes(near, axes=(0, 1))
     air = ~near & (small.grid.points()[:, 2] > ABOVE_EYES_MM).reshape(head.shape)
-    axes = _stacking_axes(scan)
-    in_line = (air & head.any(axis, keepdims=True) for axis in range(3) if axes != [axis])
+    encoded_axes = [a for a in range(3) if not is_anisotropic(scan) or a != slice_axis(scan)]
+    in_line = (air & head.any(axis, keepdims=True) for axis in encoded_axes)
     levels = [np.median(small.data[own]) for own in in_line if own.sum() > MIN_AIR_VOXELS]
     return float(np.ptp(levels)) if len(levels) > 1 else np.nan

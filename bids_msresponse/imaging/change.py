@@ -130,6 +130,7 @@ class _Term:
         return np.linalg.lstsq(design @ design.T, design @ forces.T)[0].T
 
     def distortion(self, row: int) -> Distortion:
+        """What the skull showed of that scan's distortion, plus its own rigid motion."""
         motion = np.tensordot(self.motions[row], [m.coefficients for m in rigid_motions()], 1)
         return Distortion(self.channel[row].distortion.coefficients + motion)
 
@@ -142,7 +143,7 @@ def _hessian(basis: DisplacementBasis, terms: tuple[_Term, ...]) -> np.ndarray:
     return basis.hessian(tensor.reshape(3, 3, *COARSE_GRID.shape)) + STIFFNESS * basis.penalty
 
 
-def _slopes(
+def _gradients(
     basis: DisplacementBasis, terms: list[_Term], parameters: np.ndarray, threads: int
 ) -> np.ndarray:
     """(visit, parameter): the gradient of the squares, over each visit's energy.
@@ -162,7 +163,7 @@ def _slopes(
     for term in terms:  # What a visit's scans have in common is left to its deformation.
         term.motions += common[term.visits]
 
-    def slope(visit: int) -> np.ndarray:
+    def gradient(visit: int) -> np.ndarray:
         pull = sum(
             np.float32(term.weight) * own[term.visits.index(visit)] * term.gradient
             for term, own in zip(terms, forces, strict=True)
@@ -170,7 +171,7 @@ def _slopes(
         )
         return basis.adjoint(points.as_images(np.asarray(pull))) / energies[visit]
 
-    return np.array(in_threads(slope, range(len(parameters)), threads))
+    return np.array(in_threads(gradient, range(len(parameters)), threads))
 
 
 def _energies(terms: list[_Term]) -> np.ndarray:
@@ -183,39 +184,49 @@ def _fit(
     basis: DisplacementBasis, terms: list[_Term], own: list[tuple[_Term, ...]], threads: int
 ) -> np.ndarray:
     """The (visit, parameter) θ, where `own` holds each visit's terms. It also moves the terms."""
-    factors = {m: linalg.cho_factor(_hessian(basis, m), overwrite_a=True) for m in set(own)}
+    factors = {
+        shared: linalg.cho_factor(_hessian(basis, shared), overwrite_a=True) for shared in set(own)
+    }
+
+    def newton_step(visit: int, gradient: np.ndarray) -> np.ndarray:
+        return linalg.cho_solve(factors[own[visit]], gradient, check_finite=False)
+
     parameters = previous = np.zeros((len(own), len(basis.penalty)))
     for _ in range(ITERATIONS):
-        slopes = _slopes(basis, terms, parameters, threads) + STIFFNESS * parameters @ basis.penalty
-        steps = np.array(
-            [
-                linalg.cho_solve(factors[m], s, check_finite=False)
-                for m, s in zip(own, slopes, strict=True)
-            ]
-        )
+        of_squares = _gradients(basis, terms, parameters, threads)
+        gradients = of_squares + STIFFNESS * parameters @ basis.penalty
+        steps = np.array([newton_step(visit, row) for visit, row in enumerate(gradients)])
         steps -= np.average(steps, axis=0, weights=_energies(terms))  # The mean stays amid them.
         previous, parameters = parameters, parameters - steps + MOMENTUM * (parameters - previous)
     return parameters
 
 
+def _scanner_figures(visit: int, terms: tuple[_Term, ...]) -> tuple[float, float]:
+    """`Change.scale_percent` and `distortion_mm`, from the visit's scans that show the skull."""
+    coefficients, weights = [], []
+    for term in terms:
+        scan = term.channel[term.visits.index(visit)]
+        if not scan.stripped:
+            coefficients.append(scan.distortion.coefficients)
+            weights.append(term.energy)
+    if not weights:
+        return np.nan, np.nan
+    mean = Distortion(np.average(coefficients, axis=0, weights=weights))
+    points = terms[0].points.mm[::SPARSE_STRIDE]
+    return 100 * (mean.volume_ratio(points) - 1), mean.nonlinear_mm(points)
+
+
 def _change(
     visit: int, terms: tuple[_Term, ...], basis: DisplacementBasis, parameters: np.ndarray
 ) -> Change:
-    rows = [(term, term.visits.index(visit)) for term in terms]
+    """One visit's result, from its terms and its (parameter,) θ."""
     distortions: dict[str, Distortion] = {}
-    for term, row in rows:
+    for term in terms:
+        row = term.visits.index(visit)
         distortions.setdefault(term.channel[row].contrast, term.distortion(row))
-    ruled = [
-        (t.channel[row].distortion, t.energy) for t, row in rows if not t.channel[row].stripped
-    ]
-    scale = distortion_mm = np.nan
-    if ruled:
-        coefficients, weights = zip(*((d.coefficients, energy) for d, energy in ruled), strict=True)
-        mean = Distortion(np.average(coefficients, axis=0, weights=weights))
-        points = terms[0].points.mm[::SPARSE_STRIDE]
-        scale, distortion_mm = 100 * (mean.volume_ratio(points) - 1), mean.nonlinear_mm(points)
+    scale, distortion_mm = _scanner_figures(visit, terms)
     warp = Volume(np.moveaxis(basis.displacement(parameters), 0, -1), COARSE_GRID.affine)
-    mismatch = float(terms[0].mismatches[rows[0][1]])
+    mismatch = float(terms[0].mismatches[terms[0].visits.index(visit)])
     ratios = basis.volume_ratios(parameters)
     return Change(resample(warp, WARP_GRID), ratios, distortions, mismatch, scale, distortion_mm)
 

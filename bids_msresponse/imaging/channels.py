@@ -62,9 +62,9 @@ def form_channels(scans: list[PlacedScan]) -> list[Channel]:
 
 def _with_distortions(channel: Channel, cranium: Cranium | None) -> Channel:
     """The channel with the distortion of each scan that shows the skull."""
-    whole = [scan for scan in channel if not scan.stripped]
     if cranium is None:
         return channel
+    whole = [scan for scan in channel if not scan.stripped]
     found = dict(zip(whole, measure_distortion([s.image for s in whole], cranium), strict=True))
     return [replace(scan, distortion=found.get(scan, NO_DISTORTION)) for scan in channel]
 

@@ -64,7 +64,7 @@ class LocalRegression:
         self.variance = sums[2] / self.weight - self.mean_x**2 + 1e-3
 
     def residuals(self, y: np.ndarray) -> np.ndarray:
-        """What it leaves of the (point,) values `y`; 0 where they are not used."""
+        """The residuals of the (point,) values `y`; 0 where they are not used."""
         sums = self.points.local_sums(np.array([y, y * self.x]) * self.used, CONTRAST_MM)
         mean_y, mean_xy = sums / self.weight
         slope = (mean_xy - mean_y * self.mean_x) / self.variance
@@ -75,9 +75,8 @@ class PackedImage:
     """An image near the points, in 16 bits. Those of all a patient's scans are held at once."""
 
     def __init__(self, image: Volume, points: SamplePoints) -> None:
-        near = image.cropped(
-            points.mm.min(axis=0) - REACH_MM, points.mm.max(axis=0) + REACH_MM, np.eye(4)
-        )
+        low_mm, high_mm = points.mm.min(axis=0) - REACH_MM, points.mm.max(axis=0) + REACH_MM
+        near = image.cropped(low_mm, high_mm, np.eye(4))
         steps = np.clip(near.data / INTENSITY_STEP, -(2**15), 2**15 - 1)
         self._steps = near.with_data(steps.round(out=steps).astype(np.int16))
 

@@ -21,6 +21,7 @@ BONE_PERCENTILE = 20  # Of the rays' darkest values: low, since thin bone is blu
 HALF_TABLE_MM = 0.75  # Half the thickness of the skull's inner table.
 MIN_SHARE_WITH_BONE = 0.2  # Of the rays. A sound head has bone on over half.
 GAP_BLUR_MM, GAP_OUTLIER_MM = 6.0, 2.0  # Rays that differ from their neighbours have met a hole.
+GAP_REWEIGHTINGS = 3
 # A scan shows the skull if this share of the rays meets tissue beyond the dark gap. A stripped
 # brain has none there, and a defaced head lacks it over a tenth of its surface.
 MIN_SHARE_WITH_SCALP, SCALP_MM, SCALP_LEVEL = 0.5, 8.0, 0.15
@@ -75,6 +76,7 @@ def _rays(from_brain: Volume) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _profiles(scan: Volume, rays: np.ndarray) -> np.ndarray:
+    """(ray, step) intensities at (ray, step, 3) points; NaN beyond the slab."""
     return sample(scan, rays.reshape(-1, 3), np.nan).reshape(rays.shape[:2])
 
 
@@ -96,7 +98,7 @@ def _inner_table(profiles: np.ndarray, fluid: float) -> np.ndarray:
     passed = np.maximum.accumulate((darkest < BRIGHTEST_BONE) & (profiles > darkest + RISE), axis=1)
     bone = np.where(passed | (RAY_MM < 0), np.inf, profiles).argmin(axis=1)
     levels, before = profiles[ray, bone], steps < bone[:, None]
-    if fluid > 1:
+    if fluid > 1:  # Brighter than typical brain.
         falls = np.where(before, np.maximum(-np.gradient(profiles, axis=1), 0), 0) ** 4 + 1e-12
         edge = falls @ RAY_MM / falls.sum(axis=1)
     else:
@@ -112,8 +114,9 @@ def _spread(gaps: np.ndarray, surface: np.ndarray) -> np.ndarray:
     """The rays' (cell,) gaps as a smooth field on `HEAD_GRID`, by robust normalised convolution."""
     found = np.isfinite(gaps)
     typical, weights = np.median(gaps[found]), found.astype(float)
-    gaps, sums = np.where(found, gaps - typical, 0), np.zeros((*HEAD_GRID.shape, 2), np.float32)
-    for _ in range(3):
+    gaps = np.where(found, gaps - typical, 0)
+    sums = np.zeros((*HEAD_GRID.shape, 2), np.float32)
+    for _ in range(GAP_REWEIGHTINGS):
         sums[surface] = np.column_stack([weights * gaps, weights])
         total, count = np.moveaxis(smooth(Volume(sums, HEAD_GRID.affine), GAP_BLUR_MM).data, -1, 0)
         field = total / (count + 1e-3)  # Far from any ray, the gap is the typical one.

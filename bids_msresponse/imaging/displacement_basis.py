@@ -39,9 +39,12 @@ def _bending_energy(modes: list[np.ndarray]) -> np.ndarray:
         differences = np.diff(mode.astype(float), order, axis=0)
         return differences.T @ differences
 
-    orders = (o for o in np.ndindex(3, 3, 3) if sum(o) == 2)
-    terms = ((1 if 2 in o else 2) * reduce(np.kron, map(gram, modes, o)) for o in orders)
-    return reduce(np.add, terms)
+    def term(orders: tuple[int, ...]) -> np.ndarray:
+        """For one second derivative, given by its orders along x, y and z."""
+        count = 1 if 2 in orders else 2  # A mixed one occurs twice.
+        return count * reduce(np.kron, map(gram, modes, orders))
+
+    return reduce(np.add, (term(orders) for orders in np.ndindex(3, 3, 3) if sum(orders) == 2))
 
 
 def _halved(shares: sparse.csr_array, grid: Grid) -> sparse.csr_array:

@@ -34,13 +34,16 @@ class Fingerprint:
     def columns(self, regions: list[Region]) -> dict[str, float]:
         """As cells of the cohort table, for those of the atlas's regions that are measured."""
         measured = [region for region in regions if region.key]
-        return (
-            {"icv_ml": self.icv_ml, "brain_ml": self.brain_ml}
-            | {"lesion_ml": self.lesion_ml, "lesion_count": self.lesion_count}
-            | {"new_lesion_ml": self.new_lesion_ml, "new_lesion_count": self.new_lesion_count}
-            | {f"vol_{r.key}": self.volumes_ml[r.index] for r in measured}
-            | {f"disc_{r.key}": self.disconnection[r.index] for r in measured if not r.fluid}
-        )
+        return {
+            "icv_ml": self.icv_ml,
+            "brain_ml": self.brain_ml,
+            "lesion_ml": self.lesion_ml,
+            "lesion_count": self.lesion_count,
+            "new_lesion_ml": self.new_lesion_ml,
+            "new_lesion_count": self.new_lesion_count,
+            **{f"vol_{r.key}": self.volumes_ml[r.index] for r in measured},
+            **{f"disc_{r.key}": self.disconnection[r.index] for r in measured if not r.fluid},
+        }
 
 
 def disconnect_visits(
@@ -76,19 +79,23 @@ def fingerprint(patient: Patient, name: str, disconnection: Disconnection | None
     tissue_ml, fluid_ml = compartments_ml.reshape(sizes.shape)
     covered = parcellation.sizes_within(slab).sum(axis=0) > MIN_REGION_COVERAGE * sizes.sum(axis=0)
 
-    def load(mask: Volume | None) -> tuple[float, float]:
+    def lesion_load(mask: Volume | None) -> tuple[float, float]:
         """Its volume and its number of lesions. Those outside a short slab would look healed."""
         if mask is None or not fitted.shows_all_lesions:
             return np.nan, np.nan
         mask = mask.moved(fitted.patient_to_visit)
         return mask.data.sum() * mask.grid.voxel_ml, remove_small_lesions(mask, MIN_LESION_ML)[1]
 
+    lesion_ml, lesion_count = lesion_load(fitted.lesions)
+    new_lesion_ml, new_lesion_count = lesion_load(fitted.new_lesions)
     shown = disconnection if fitted.shows_all_lesions else None
     return Fingerprint(
-        patient.intracranial_ml * scale,
-        tissue_ml.sum() if parcellation.brain_is_within(slab) else np.nan,
-        *load(fitted.lesions),
-        *load(fitted.new_lesions),
-        np.where(covered, tissue_ml + fluid_ml, np.nan),
-        shown.regions if shown else np.full(sizes.shape[1], np.nan),
+        icv_ml=patient.intracranial_ml * scale,
+        brain_ml=tissue_ml.sum() if parcellation.brain_is_within(slab) else np.nan,
+        lesion_ml=lesion_ml,
+        lesion_count=lesion_count,
+        new_lesion_ml=new_lesion_ml,
+        new_lesion_count=new_lesion_count,
+        volumes_ml=np.where(covered, tissue_ml + fluid_ml, np.nan),
+        disconnection=shown.regions if shown else np.full(sizes.shape[1], np.nan),
     )

@@ -27,11 +27,12 @@ def _frequencies(grid: Grid) -> tuple[np.ndarray, ...]:
 
 
 def _subdivisions(scan: Volume) -> np.ndarray:
+    """(3,): into how many parts each voxel is split along each axis."""
     return np.maximum(np.round(scan.grid.spacing / UPSAMPLED_MM), 1)
 
 
 def _frequency_response(scan: Volume, grid: Grid) -> np.ndarray:
-    """Of slice averaging and of the interpolation in `_interpolated`, on a grid's real FFT.
+    """The frequency response of slice averaging and of `_interpolated`, on a grid's real FFT.
 
     Along each voxel axis, at f cycles per voxel and with n subdivisions, it is the product of
     sinc(f) for the voxel's own width, ``3 sinc⁴(f) / (2 + cos 2πf)`` for the cubic spline if n > 1,
@@ -47,6 +48,11 @@ def _frequency_response(scan: Volume, grid: Grid) -> np.ndarray:
         )
         response = response * table.take((np.abs(position) + 0.5).astype(np.int32), mode="clip")
     return response
+
+
+def _gaussian_response(sigma_mm: float, grid: Grid) -> np.ndarray:
+    """The frequency response of a Gaussian blur, on a grid's real FFT."""
+    return np.exp(-2 * (np.pi * sigma_mm) ** 2 * sum(f**2 for f in _frequencies(grid)))
 
 
 def _interpolated(scan: Volume, grid: Grid) -> Volume:
@@ -83,9 +89,7 @@ def match_resolution(
     16(6), 22-38: the frequency response of spline interpolation.
     """
     common = reduce(np.minimum, (_frequency_response(scan, grid) for scan in scans))
-    common = common * np.exp(
-        -2 * (np.pi * extra_blur_mm) ** 2 * sum(f**2 for f in _frequencies(grid))
-    )
+    common = common * _gaussian_response(extra_blur_mm, grid)
     for scan in scans:
         spectrum = fft.rfftn(_interpolated(scan, grid).data)
         spectrum *= common / _frequency_response(scan, grid)
@@ -120,18 +124,12 @@ def match_quantiles(values: np.ndarray, usable: np.ndarray) -> np.ndarray:
     wanted, mapped = knots.mean(axis=0), np.empty_like(values)
     for row, own, out in zip(values, knots, mapped, strict=True):
         # Past the outer quantiles the map goes straight on, so that lesions keep their contrast.
-        low_slope, high_slope = (
-            np.ptp(wanted[part]) / np.ptp(own[part]) for part in (slice(3), slice(-4, None))
-        )
-        out[:] = np.interp(
-            row,
-            [own[0] - EXTRAPOLATION, *own, own[-1] + EXTRAPOLATION],
-            [
-                wanted[0] - EXTRAPOLATION * low_slope,
-                *wanted,
-                wanted[-1] + EXTRAPOLATION * high_slope,
-            ],
-        )
+        low_slope = np.ptp(wanted[:3]) / np.ptp(own[:3])
+        high_slope = np.ptp(wanted[-4:]) / np.ptp(own[-4:])
+        lowest = wanted[0] - EXTRAPOLATION * low_slope
+        highest = wanted[-1] + EXTRAPOLATION * high_slope
+        extended = [own[0] - EXTRAPOLATION, *own, own[-1] + EXTRAPOLATION]
+        out[:] = np.interp(row, extended, [lowest, *wanted, highest])
     return mapped
 
 

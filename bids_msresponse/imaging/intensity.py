@@ -21,7 +21,7 @@ DARKEST_PERCENTILE, DARKEST_STRIDE = 0.1, 7  # The minimum but for stray voxels,
 # Air is loud if its noise is over this share of the brain's signal, and this many times the brain's
 # own noise. In magnitude images it is under 0.03 of the one, and less than the other.
 LOUD_AIR, LOUDER = 0.08, 2.0
-NOISE_WINDOW = 3, 5  # Slices, and pixels.
+NOISE_WINDOW_SLICES, NOISE_WINDOW_PIXELS = 3, 5
 NOISE_SHARE = 0.5  # Of the air's roughness, which when clipped at its median averages 0.75.
 MEDIAN_STRIDE = 3  # Every third voxel of the brain is plenty.
 MIN_BRAIN_ML = 100  # Under a tenth of an adult brain.
@@ -60,25 +60,20 @@ def _without_bright_noise(data: np.ndarray, axis: int) -> np.ndarray:
         for a, size in enumerate(data.shape)
     ]
     rough = np.abs(along_axes(data, filters))
-    rim, values = (
+    rim_roughness, rim_values = (
         np.concatenate([np.take(image, [1, -2], along).ravel() for along in in_plane])
         for image in (rough, data)
     )
     middle = tuple(slice(size // 3, -(size // 3) or None) for size in data.shape)
-    air, darkest = np.median(rim), np.percentile(data[::2, ::2, ::2], DARKEST_PERCENTILE)
-    if air <= max(
-        LOUD_AIR * (np.median(data[middle]) - darkest), LOUDER * np.median(rough[middle])
-    ):
+    air = np.median(rim_roughness)
+    darkest = np.percentile(data[::2, ::2, ::2], DARKEST_PERCENTILE)
+    signal, brain_noise = np.median(data[middle]) - darkest, np.median(rough[middle])
+    if air <= max(LOUD_AIR * signal, LOUDER * brain_noise):
         return data
-    loud = (
-        ndimage.uniform_filter(
-            np.minimum(rough, air), np.where(np.arange(3) == axis, *NOISE_WINDOW)
-        )
-        > NOISE_SHARE * air
-    )
-    loud &= data <= np.percentile(
-        values, 100 - DARKEST_PERCENTILE
-    )  # Anything brighter is fat, whose edges are rough too.
+    window = np.where(np.arange(3) == axis, NOISE_WINDOW_SLICES, NOISE_WINDOW_PIXELS)
+    loud = ndimage.uniform_filter(np.minimum(rough, air), window) > NOISE_SHARE * air
+    # Anything brighter than the air is fat, whose edges are rough too.
+    loud &= data <= np.percentile(rim_values, 100 - DARKEST_PERCENTILE)
     return np.where(loud, np.float32(0), np.maximum(data - darkest, 0))
 
 
@@ -111,10 +106,24 @@ def zero_background(scan: Volume) -> Volume:
     return downsample(scan, NETWORK_MM) if np.prod(scan.grid.spacing) < FINEST_MM**3 else scan
 
 
+def is_anisotropic(scan: Volume) -> bool:
+    """Whether its voxels are much longer than wide, as in a 2D acquisition."""
+    spacing = scan.grid.spacing
+    return bool(spacing.max() > ANISOTROPY * np.median(spacing))
+
+
 def slice_axis(scan: Volume) -> int:
     """The array axis that the slices are stacked along; axial for a 3D acquisition."""
-    spacing = scan.grid.spacing
-    return int(np.argmax(spacing)) if spacing.max() > ANISOTROPY * np.median(spacing) else 2
+    return int(np.argmax(scan.grid.spacing)) if is_anisotropic(scan) else 2
+
+
+def slices_with_brain(inside: np.ndarray, spacing: np.ndarray, axis: int) -> np.ndarray:
+    """The indices of the slices that hold over `MIN_SLICE_BRAIN_MM2` of a brain mask.
+
+    `inside` is (slice, row, column). The slices are along `axis` of the (3,) voxel size `spacing`.
+    """
+    area_mm2 = inside.sum(axis=(1, 2)) * spacing.prod() / spacing[axis]
+    return np.flatnonzero(area_mm2 > MIN_SLICE_BRAIN_MM2)
 
 
 def _level_slices(scan: Volume, expected: np.ndarray, brain: np.ndarray) -> Volume:
@@ -123,8 +132,7 @@ def _level_slices(scan: Volume, expected: np.ndarray, brain: np.ndarray) -> Volu
     if spacing[axis] < max(THICK_MM, ANISOTROPY * np.median(spacing)):
         return scan
     seen, wanted, inside = (np.moveaxis(a, axis, 0) for a in (scan.data, expected, brain))
-    area_mm2 = inside.sum(axis=(1, 2)) * spacing.prod() / spacing[axis]
-    slices = np.flatnonzero(area_mm2 > MIN_SLICE_BRAIN_MM2)
+    slices = slices_with_brain(inside, spacing, axis)
     gains = [
         np.percentile(seen[k][inside[k]], GAIN_PERCENTILE)
         / np.percentile(wanted[k][inside[k]], GAIN_PERCENTILE)
@@ -132,7 +140,7 @@ def _level_slices(scan: Volume, expected: np.ndarray, brain: np.ndarray) -> Volu
     ]
     if not (np.abs(np.diff(np.log(gains))) > UNEVEN_GAIN).any():
         return scan
-    gain = np.interp(np.arange(len(area_mm2)), slices, gains).astype(np.float32)
+    gain = np.interp(np.arange(len(inside)), slices, gains).astype(np.float32)
     return scan.with_data(np.moveaxis(seen / gain[:, None, None], 0, axis))
 
 
@@ -180,6 +188,5 @@ def standardise(scan: Volume, expected: Volume, template_to_scan: np.ndarray) ->
     scan = _level_slices(scan, wanted, brain)
     scan = scan.with_data(scan.data / np.median(scan.data[brain][::MEDIAN_STRIDE]))
     corrected = scan.data / _bias_field(scan, expected, template_to_scan)
-    return scan.with_data(
-        np.ascontiguousarray(corrected / np.median(corrected[brain][::MEDIAN_STRIDE]))
-    )
+    typical = np.median(corrected[brain][::MEDIAN_STRIDE])
+    return scan.with_data(np.ascontiguousarray(corrected / typical))

@@ -107,13 +107,15 @@ def _courses(patient: Patient) -> list[LesionCourse]:
         sizes = np.bincount(components[_mean_anatomy_voxels(fitted, mask)], minlength=count + 1)
         return sizes * mask.grid.moved(fitted.patient_to_visit).voxel_ml
 
-    whole = {name: volumes_ml(patient.visits[name], mask) for name, mask in masks.items()}
-    new = {n: volumes_ml(patient.visits[n], patient.visits[n].new_lesions) for n in masks}
+    visits = {name: patient.visits[name] for name in masks}
+    whole = {name: volumes_ml(fitted, fitted.lesions) for name, fitted in visits.items()}
+    new = {name: volumes_ml(fitted, fitted.new_lesions) for name, fitted in visits.items()}
     courses = []
     for number, box in enumerate(ndimage.find_objects(components), 1):
-        own, own_new = ({n: float(ml[number]) for n, ml in kind.items()} for kind in (whole, new))
+        own = {name: float(ml[number]) for name, ml in whole.items()}
         if max(own.values()) < MIN_LESION_ML:
             continue
+        own_new = {name: float(ml[number]) for name, ml in new.items()}
         voxels = np.argwhere(components[box] == number) + [s.start for s in box]
         place = _place(voxels, patient.anatomy.segmentation.classes)
         centre = apply_affine(GRID.affine, voxels.mean(axis=0)[None])

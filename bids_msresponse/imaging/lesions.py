@@ -10,7 +10,7 @@ Ronneberger, Fischer and Brox (2015). U-Net: convolutional networks for biomedic
 segmentation. MICCAI.
 """
 
-from itertools import cycle
+from itertools import cycle, islice
 
 import numpy as np
 from nibabel.affines import apply_affine, from_matvec
@@ -50,9 +50,12 @@ def _slice_grid(flair: Volume, axis: int, brain: np.ndarray) -> Grid:
     wanted = np.array([max(spacing[0], PIXEL_MM), PIXEL_MM, PIXEL_MM])
     step = np.where(np.abs(wanted / spacing - 1) < PIXEL_TOLERANCE, 1, wanted / spacing)
     affine = flair.affine[:, [*order, 3]] @ np.diag([*step, 1])
-    voxels, margin = apply_affine(np.linalg.inv(affine), brain), [0, MARGIN_PIXELS, MARGIN_PIXELS]
+    voxels = apply_affine(np.linalg.inv(affine), brain)
+    margin = [0, MARGIN_PIXELS, MARGIN_PIXELS]
     first, last = np.floor(voxels.min(axis=0)) - margin, np.ceil(voxels.max(axis=0)) + margin
-    first[0], last[0] = max(first[0], 0), min(last[0], (flair.data.shape[axis] - 1) // step[0])
+    # No slice lies beyond the slab.
+    first[0] = max(first[0], 0)
+    last[0] = min(last[0], (flair.data.shape[axis] - 1) // step[0])
     shape = (last - first + 1).astype(int)
     shape[1:] += -shape[1:] % SIZE_MULTIPLE
     return Grid(tuple(shape.tolist()), affine @ from_matvec(np.eye(3), first))
@@ -108,8 +111,8 @@ def lesion_probability(
     Each network takes another view: a fold of cortex looks like a lesion from one side only.
     """
     views = [network_slices(flair, t1w, priors, axis) for axis in view_axes(flair)]
-    runs = zip(range(max(len(views), len(networks))), cycle(views), cycle(networks))
-    predictions = [resample(_predict(view, network), flair.grid).data for _, view, network in runs]
+    runs = islice(zip(cycle(views), cycle(networks)), max(len(views), len(networks)))
+    predictions = [resample(_predict(view, network), flair.grid).data for view, network in runs]
     return flair.with_data(np.mean(predictions, axis=0))
 
 

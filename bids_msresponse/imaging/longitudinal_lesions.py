@@ -23,8 +23,8 @@ BRAIN_STRIDE = 11  # Every eleventh voxel of the brain is plenty for matching in
 MIN_LESION_ML = 0.003  # The smallest that is counted: three voxels of 1 mm.
 MIN_NEW_ML = 0.025  # A ball 3.6 mm across, just over the 3 mm of the usual rule for a lesion.
 MIN_SUPPORT = 0.05  # No voxel with a smaller share of lesion is added to a mask.
-# A voxel is new if over the second share of it was, at the visit before, under the first of lesion.
-MAX_EARLIER_SHARE, MIN_APPEARED_SHARE = 0.3, 0.4
+MAX_EARLIER_SHARE = 0.3  # A point with a smaller share of lesion at the visit before had none.
+MIN_APPEARED_SHARE = 0.4  # A voxel is new if lesion has appeared in more of it than this.
 
 
 @dataclass(frozen=True, eq=False)
@@ -173,5 +173,6 @@ def reconcile(scans: list[LesionScan], brain: Volume) -> list[ReconciledLesions]
             mask = _corrected_mask(scan, where, _consensus(k, shares, differences) - shares[k])
         new = new_since(earlier, k, mask) if scan.whole and earlier is not None else None
         results.append(ReconciledLesions(mask, new, earlier if new else None))
-        earlier = k if scan.whole else earlier
+        if scan.whole:
+            earlier = k
     return results

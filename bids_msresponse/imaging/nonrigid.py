@@ -29,10 +29,8 @@ LEVELS = ((4, 30), (2, 30), (1, 12))
 UPDATE_BLUR_VOXELS, WARP_BLUR_VOXELS = 1.5, 0.7
 STEP = 4.0  # Smoothing shortens an update, which before it is under half a voxel.
 FLAT_SQUARED_GRADIENT = 0.06  # Per voxel. Where images are flatter, they pull less.
-INVERSION_STEPS, INVERSION_DAMPING = (
-    10,
-    0.7,
-)  # Undamped, it diverges where the warp doubles lengths.
+INVERSION_STEPS = 10
+INVERSION_DAMPING = 0.7  # Undamped, the inversion diverges where the warp doubles lengths.
 FEATURE_BLUR_MM = 0.8  # Gives the maps' edges a gradient to follow.
 FEATURE_TISSUES = (
     [Tissue.CORTEX, Tissue.CEREBELLAR_CORTEX],
@@ -102,13 +100,12 @@ def register(fixed: Volume, moving: Volume) -> Deformation:
     for multiple, iterations in LEVELS:
         voxel_mm = multiple * float(fixed.grid.spacing[0])
         target, source = (downsample(image, voxel_mm) for image in (fixed, moving))
-        warp, to_mm = resample(warp, target.grid, fill=None), target.affine[:3, :3].T.astype("f4")
+        warp = resample(warp, target.grid, fill=None)
+        to_step_mm = STEP * target.affine[:3, :3].T.astype(np.float32)
         for _ in range(iterations):
             moved = resample(source, target.grid, warp, fill=None)
             voxels = _demons_update(target.data, moved.data, FLAT_SQUARED_GRADIENT)
-            update = target.with_data(
-                (voxels.reshape(-1, 3) @ (STEP * to_mm)).reshape(voxels.shape)
-            )
+            update = target.with_data((voxels.reshape(-1, 3) @ to_step_mm).reshape(voxels.shape))
             warp = compose(smooth(update, UPDATE_BLUR_VOXELS * voxel_mm), warp)
             warp = smooth(warp, WARP_BLUR_VOXELS * voxel_mm)
     return Deformation(warp, invert(warp))

@@ -81,9 +81,8 @@ class Parcellation:
 def slab_of(scan: Volume) -> np.ndarray:
     """(flat voxel of `GRID`,): 1 within the field of view of a scan in the patient's space."""
     whole = scan.grid.respaced(scan.grid.spacing * scan.grid.shape)  # As a single voxel.
-    return resample(
-        Volume(np.ones(whole.shape, np.float32), whole.affine), GRID, nearest=True
-    ).data.ravel()
+    inside = Volume(np.ones(whole.shape, np.float32), whole.affine)
+    return resample(inside, GRID, nearest=True).data.ravel()
 
 
 def expand_labels(labels: np.ndarray, reach: float = np.inf) -> np.ndarray:
@@ -149,9 +148,8 @@ def parcellate(segmentation: Segmentation, to_template: Volume, atlas: Atlas) ->
     lookup = atlas.by_tissue.reshape(len(Tissue), -1)
     shares, count = segmentation.probabilities.tocoo(), int(atlas.labels.data.max()) + 1
     tissue, voxel = shares.coords
-    compartment = lookup[tissue, in_template[voxel]] + np.int32(count) * (
-        tissue == Tissue.VENTRICLE
-    )
+    compartment = lookup[tissue, in_template[voxel]]
+    compartment = compartment + np.int32(count) * (tissue == Tissue.VENTRICLE)  # Fluid comes last.
     partial_volumes = sparse.csr_array((shares.data, (compartment, voxel)), (2 * count, flat.size))
     labels = lookup[segmentation.classes.ravel(), in_template].reshape(GRID.shape)
     return Parcellation(Volume(labels, GRID.affine), partial_volumes)

@@ -150,6 +150,10 @@ def _with_slice_gaps(placed: dict[str, FittedVisit], brain: Volume) -> dict[str,
     return checked
 
 
+def _all_pass(placed: dict[str, FittedVisit]) -> bool:
+    return not any(fitted.quality.faults() for fitted in placed.values())
+
+
 def place_sound_visits(
     examined: dict[str, ExaminedVisit], template: Template
 ) -> tuple[dict[str, FittedVisit], dict[str, Quality]]:
@@ -161,10 +165,10 @@ def place_sound_visits(
     qualities = {name: alone.quality for name, alone in examined.items()}
     while sound := {name: examined[name] for name in examined if not qualities[name].faults()}:
         placed = place_visits(sound, template)
-        if not any(fitted.quality.faults() for fitted in placed.values()):
+        if _all_pass(placed):
             placed = _with_slice_gaps(placed, template.brain)
         qualities |= {name: fitted.quality for name, fitted in placed.items()}
-        if not any(fitted.quality.faults() for fitted in placed.values()):
+        if _all_pass(placed):
             return placed, qualities
     return {}, qualities
 
@@ -192,6 +196,16 @@ def _images_to_segment(visits: list[FittedVisit], priors: Volume) -> list[tuple[
             scans = ((prepared(v, contrast), s**2) for v, s in zip(own, sharpness, strict=True))
             images.append((mean_image(scans), max(sharpness)))
     return images
+
+
+def _placed_scans(visits: Iterable[FittedVisit], from_brain: Volume) -> list[PlacedScan]:
+    """Every scan of every visit, and whether it is stripped."""
+    scans = []
+    for k, fitted in enumerate(visits):
+        for contrast in fitted.visit.scans:
+            image = fitted.scan(contrast)
+            scans.append(PlacedScan(k, contrast, image, not shows_skull(image, from_brain)))
+    return scans
 
 
 def _cranium(scans: list[PlacedScan], from_brain: Volume, priors: Volume) -> Cranium | None:
@@ -266,6 +280,23 @@ def _with_reconciled_lesions(
     }
 
 
+def _with_fit_quality(patient: Patient) -> Patient:
+    """The patient, with the figures of each visit's quality that only the joint fit gives."""
+    brain_fraction = patient.parcellation.brain.sum() * GRID.voxel_ml / patient.intracranial_ml
+    visits = {}
+    for name, fitted in patient.visits.items():
+        quality = replace(
+            fitted.quality,
+            change_mismatch=fitted.change.mismatch,
+            scale_percent=fitted.change.scale_percent,
+            distortion_mm=fitted.change.distortion_mm,
+            atlas_overlap=patient.anatomy.atlas_overlap,
+            brain_fraction=brain_fraction,
+        )
+        visits[name] = replace(fitted, quality=quality)
+    return replace(patient, visits=visits)
+
+
 def fit_patient(
     placed: dict[str, FittedVisit],
     user_masks: set[str],
@@ -295,26 +326,11 @@ def fit_patient(
         pretrained.threads,
     )
     parcellation = parcellate(anatomy.segmentation, anatomy.to_template.forward, atlas)
-    scans = [
-        PlacedScan(k, contrast, image, not shows_skull(image, from_brain))
-        for k, fitted in enumerate(placed.values())
-        for contrast in fitted.visit.scans
-        for image in [fitted.scan(contrast)]
-    ]
+    scans = _placed_scans(placed.values(), from_brain)
     if not (cranium := _cranium(scans, from_brain, pretrained.priors)):
         scans = [replace(scan, stripped=True) for scan in scans]
     visits = _with_change(placed, scans, cranium, anatomy.brain, parcellation, pretrained)
     visits = _with_reconciled_lesions(visits, anatomy.brain, parcellation, user_masks)
-    patient = Patient(anatomy, parcellation, visits, cranium)
-    for name, fitted in visits.items():
-        quality = replace(
-            fitted.quality,
-            change_mismatch=fitted.change.mismatch,
-            scale_percent=fitted.change.scale_percent,
-            distortion_mm=fitted.change.distortion_mm,
-            atlas_overlap=anatomy.atlas_overlap,
-            brain_fraction=parcellation.brain.sum() * GRID.voxel_ml / patient.intracranial_ml,
-        )
-        known = fitted if ordered else replace(fitted, new_lesions=None, new_since=None)
-        visits[name] = replace(known, quality=quality)
-    return replace(patient, visits=visits)
+    if not ordered:
+        visits = {name: replace(v, new_lesions=None, new_since=None) for name, v in visits.items()}
+    return _with_fit_quality(Patient(anatomy, parcellation, visits, cranium))

@@ -12,6 +12,7 @@ from bids_msresponse.imaging.template import Pretrained, Tissue
 from bids_msresponse.imaging.template_alignment import template_match
 from bids_msresponse.imaging.translation import tissue_levels
 from bids_msresponse.imaging.visit import Visit
+from bids_msresponse.imaging.volume import Volume
 
 MIN_SPARE_COVERAGE = 0.8  # A shorter slab beside a whole scan was aimed at something else.
 
@@ -77,25 +78,26 @@ class Quality:
         return {f"qc_{field.name}": getattr(self, field.name) for field in fields(self)}
 
 
+def _fluid_contrast(scan: Volume, contrast: str, priors: Volume) -> float:
+    """How far fluid is from white matter, in the direction that the scan's name promises."""
+    if contrast == PDW:  # Its fluid may be brighter or darker.
+        return np.nan
+    levels = tissue_levels(scan, contrast, priors)
+    darker = float(np.nan_to_num(levels.white - levels.fluid))
+    return -darker if CONTRASTS[contrast].bright_fluid else darker
+
+
 def _of_scan(visit: Visit, contrast: str, pretrained: Pretrained) -> Quality:
     """The figures that each of a visit's scans has."""
     scan, priors = visit.scans[contrast], pretrained.priors.moved(visit.template_to_visit)
     covered = np.isfinite(resample(scan, priors.grid, fill=np.nan).data)
-    levels = tissue_levels(scan, contrast, priors)
-    darker = float(np.nan_to_num(levels.white - levels.fluid))
+    brain = pretrained.template.brain.moved(visit.template_to_visit)
     fit = visit.alignments.get(contrast)
     return Quality(
         flair_match=fit.match if fit else np.nan,
         coverage=float(covered[priors.data[..., Tissue.OUTSIDE] < 0.5].mean()),
-        # On a PDw, fluid may be either.
-        contrast=np.nan
-        if contrast == PDW
-        else -darker
-        if CONTRASTS[contrast].bright_fluid
-        else darker,
-        repeated_slices=repeated_slices(
-            scan, pretrained.template.brain.moved(visit.template_to_visit)
-        ),
+        contrast=_fluid_contrast(scan, contrast, priors),
+        repeated_slices=repeated_slices(scan, brain),
         ghosting=ghosting(scan.moved(np.linalg.inv(visit.template_to_visit))),
     )
 
@@ -113,10 +115,10 @@ def screen_visit(visit: Visit, pretrained: Pretrained) -> tuple[Visit, Quality]:
             visit = visit.without(contrast)
         else:
             kept[contrast] = own
-    template = pretrained.template.like(visit.contrast), pretrained.template.depth
+    template, depth = pretrained.template.like(visit.contrast), pretrained.template.depth
     return visit.around_head(), replace(
         kept[visit.contrast],
-        template_match=template_match(visit.anatomical, *template, visit.template_to_visit),
+        template_match=template_match(visit.anatomical, template, depth, visit.template_to_visit),
         flair_match=kept.get(FLAIR, Quality()).flair_match,
         repeated_slices=max(own.repeated_slices for own in kept.values()),
         ghosting=float(np.fmax.reduce([own.ghosting for own in kept.values()])),

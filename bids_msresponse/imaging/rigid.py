@@ -116,17 +116,16 @@ def detail_match(fixed: Volume, moving: Volume, depth: Volume) -> float:
     """
     grid = depth.grid.respaced(DETAIL_MM)
     x, y = (resample(downsample(s, DETAIL_MM), grid, fill=np.nan).data for s in (fixed, moving))
-    used = np.isfinite(x + y) & (resample(depth, grid).data > DETAIL_DEPTH_MM)
+    seen = np.isfinite(x + y)
+    used = seen & (resample(depth, grid).data > DETAIL_DEPTH_MM)
     if not used.any():
         return 0.0
-    seen = np.isfinite(x + y)
-    sums = smooth(
-        Volume(np.nan_to_num(np.stack([seen, x * seen, y * seen], axis=-1)), grid.affine),
-        COARSEST_DETAIL_MM,
-    ).data
-    x, y = (
-        np.where(used, own - sums[..., k] / (sums[..., 0] + 1e-9), 0) for k, own in ((1, x), (2, y))
-    )
+    # Detail is what is left after the local mean, which is taken over what both scans see.
+    sums = Volume(np.nan_to_num(np.stack([seen, x * seen, y * seen], axis=-1)), grid.affine)
+    sums = smooth(sums, COARSEST_DETAIL_MM)
+    weight, sum_x, sum_y = np.moveaxis(sums.data, -1, 0)
+    x = np.where(used, x - sum_x / (weight + 1e-9), 0)
+    y = np.where(used, y - sum_y / (weight + 1e-9), 0)
     products = Volume(np.stack([x * x, y * y, x * y], axis=-1), grid.affine)
     xx, yy, xy = smooth(products, DETAIL_WINDOW_MM).data[used].T
     return float(np.median(np.abs(xy) / np.sqrt(xx * yy + 1e-20)))

@@ -32,8 +32,8 @@ MIN_POINTS = 5000  # A tenth of the shell.
 ITERATIONS = 8
 UNIT_MM = 100.0  # Of position in the polynomials, so a coefficient is a displacement that far out.
 POWERS = np.array(sorted((p for p in np.ndindex(4, 4, 4) if sum(p) <= 3), key=sum))
-# The prior standard deviations in mm, by degree. Only the higher degrees'
-# matter: they hold the field where a slab leaves the skull unseen.
+# The prior standard deviations in mm, by degree. Only those of the higher degrees matter: they hold
+# the field where a slab leaves the skull unseen.
 HARMONIC_SD_MM = (10.0, 2.0, 0.5, 0.5)
 POINTS_PER_ERROR = 100  # Neighbouring residuals share their error, which makes the data count less.
 
@@ -98,11 +98,10 @@ NO_DISTORTION = Distortion(np.zeros((3, len(POWERS))))
 @cache
 def rigid_motions() -> list[Distortion]:
     """Three translations and three infinitesimal rotations, each of about 1 mm."""
-    constant, *linear = (
-        np.equal(POWERS, power).all(axis=1) for power in (0, *np.eye(3, dtype=int))
-    )
+    constant = POWERS.sum(axis=1) == 0
+    linear = np.array([np.equal(POWERS, power).all(axis=1) for power in np.eye(3, dtype=int)])
     shifts = [np.outer(axis, constant) for axis in np.eye(3)]
-    turns = [np.cross(axis, np.eye(3)).T @ np.array(linear) for axis in np.eye(3)]
+    turns = [np.cross(axis, np.eye(3)).T @ linear for axis in np.eye(3)]
     return list(map(Distortion, shifts + turns))
 
 

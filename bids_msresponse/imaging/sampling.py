@@ -17,10 +17,12 @@ _NO_WARP = Volume(np.empty((0, 0, 0, 3), np.float32), np.eye(4))
 
 
 def _rows(affine: np.ndarray) -> tuple:
+    """An affine as `interpolation` takes it: the 12 numbers in its first three rows."""
     return tuple(affine[:3].astype(float).ravel().tolist())
 
 
 def _channels(volume: Volume, dtype: type = np.float32) -> np.ndarray:
+    """The data as `interpolation` takes them: (x, y, z, channel), in C order."""
     data = np.require(volume.data, dtype, ["C_CONTIGUOUS", "WRITEABLE"])
     return data.reshape(*volume.grid.shape, -1)
 
@@ -67,9 +69,8 @@ def resample(
     """
     data, to_voxel = _channels(volume), np.linalg.inv(volume.affine)
     warp = _along_axes_of(grid, warp) if warp else _NO_WARP
-    in_voxels = warp.data.reshape(-1, 3).astype(np.float32, copy=False) @ to_voxel[:3, :3].T.astype(
-        "f4"
-    )
+    mm_to_voxels = to_voxel[:3, :3].T.astype(np.float32)
+    in_voxels = warp.data.reshape(-1, 3).astype(np.float32, copy=False) @ mm_to_voxels
     out = np.full((*grid.shape, data.shape[3]), fill or 0, np.float32)
     interpolate_grid(
         data.ravel(),
@@ -132,7 +133,8 @@ def downsample(volume: Volume, spacing_mm: float | np.ndarray) -> Volume:
     new = np.maximum(old, spacing_mm)
     if np.allclose(new, old):
         return volume.with_data(volume.data.astype(np.float32, copy=False))
-    grid, sigmas = volume.grid.respaced(new), ANTI_ALIAS_SD * np.sqrt(new**2 - old**2) / old
+    grid = volume.grid.respaced(new)
+    sigmas = ANTI_ALIAS_SD * np.sqrt(new**2 - old**2) / old
     to_old, matrices = np.linalg.inv(volume.affine) @ grid.affine, []
     for axis, size in enumerate(volume.grid.shape):
         positions = to_old[axis, axis] * np.arange(grid.shape[axis]) + to_old[axis, 3]

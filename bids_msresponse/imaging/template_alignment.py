@@ -38,14 +38,18 @@ PRIOR_WEIGHTS = np.repeat([0, 0, 0.015, 0.015], 3)
 
 # The first guess, from typical adult proportions, measured down from the top of the head.
 TOP_PERCENTILE, CRANIUM_HEIGHT_MM, TOP_TO_CENTRE_MM = 99.5, 100, 65
+GUESS_VOXEL_MM = 4
+HEAD_MEAN_SHARE, HEAD_SD_SHARE = 0.5, 0.1  # Of the image's mean and deviation: above that is head.
 # The poses that are tried around it.
 START_FORWARD_MM, START_UP_MM = (-6, 6), range(-20, 29, 8)
 START_PITCH, START_ROLL, START_YAW = range(-36, 37, 12), (-15, 0, 15), (-20, 0, 20)  # Degrees.
 COARSE_STARTS, FINE_STARTS = 6, 2  # How many of the best are refined at each scale.
 POSE_STRIDE = 7  # Every seventh point is enough to rank the poses.
+COVERAGE_ROUNDS = 3  # Which points the slab covers depends on the fit, so the two alternate.
 
 # A schematic scalp: a bright shell at this distance from the brain, above the base of the skull.
 SCALP_MM, SCALP_SHARE_OF_PEAK = (8, 15), 0.75
+OUTLINE_BLUR_MM = 4
 SKULL_BASE_SLOPE, SKULL_BASE_MM = 0.25, -15  # The plane z = slope * y + height.
 # Intensities are clipped at a percentile of a cube that fits within the brain.
 CLIP_PERCENTILE, CLIP_HALF_WIDTH_MM, CLIP_POINTS = 90, 35, 2000
@@ -62,8 +66,10 @@ def locally_normalised(volume: Volume, spacing_mm: float) -> Volume:
 
 def _guess_brain_centre(scan: Volume) -> np.ndarray:
     """A (3,) point in mm, found from the top of the head, which a long neck does not disturb."""
-    coarse = downsample(scan, 4)
-    above_air = coarse.data > 0.5 * coarse.data.mean() + 0.1 * coarse.data.std()
+    coarse = downsample(scan, GUESS_VOXEL_MM)
+    above_air = (
+        coarse.data > HEAD_MEAN_SHARE * coarse.data.mean() + HEAD_SD_SHARE * coarse.data.std()
+    )
     head = ndimage.binary_opening(above_air)
     points = coarse.grid.points(head if head.any() else coarse.data >= 0)
     top = np.percentile(points[:, 2], TOP_PERCENTILE)
@@ -75,7 +81,8 @@ def _guess_brain_centre(scan: Volume) -> np.ndarray:
 def _with_scalp(template: Volume) -> Volume:
     """The stripped template under a schematic scalp, so a real scalp is not taken for cortex."""
     peak = template.data.max()
-    brain = smooth(template.with_data(template.data > BRAIN_SHARE_OF_PEAK * peak), 4).data > 0.5
+    mask = template.with_data(template.data > BRAIN_SHARE_OF_PEAK * peak)
+    brain = smooth(mask, OUTLINE_BLUR_MM).data > 0.5
     outside_mm = ndimage.distance_transform_edt(~brain, template.grid.spacing)
     _, y, z = template.grid.points().T.reshape(3, *brain.shape)
     shell = (outside_mm > SCALP_MM[0]) & (outside_mm < SCALP_MM[1])
@@ -153,6 +160,7 @@ def _likely_poses(scan: Volume, target: _Target) -> np.ndarray:
         [0], START_FORWARD_MM, START_UP_MM, START_PITCH, START_ROLL, START_YAW
     )
     units = np.repeat([1, BRAIN_RADIUS_MM * np.radians(1)], 3)
+    # The lattice gives the six rigid parameters. Scales and shears start as a typical head's.
     poses = TYPICAL_HEAD + np.pad(units * list(lattice), ((0, 0), (0, 6)))
     few = target[::POSE_STRIDE]
     to_voxels = np.linalg.inv(scan.affine) @ affine_from(poses)
@@ -179,14 +187,15 @@ def align_to_template(scan: Volume, template: Volume) -> np.ndarray:
     centring = from_matvec(np.eye(3), centre - TEMPLATE_CENTRE)
     scan = _clipped(scan, centre).moved(np.linalg.inv(centring))
     coarse, fine = _fading(locally_normalised(scan, COARSE_MM)), locally_normalised(scan, FINE_MM)
-    target, faded, candidates = _target(template, FINE_MM), _fading(fine), []
+    target, faded = _target(template, FINE_MM), _fading(fine)
+    candidates = []
     for head in (template, _with_scalp(template)):
         rough = _target(head, COARSE_MM)
         fits = [rough.problem(coarse).solve(pose) for pose in _likely_poses(coarse, rough)]
         for fit in sorted(fits, key=lambda fit: fit.cost)[:FINE_STARTS]:
             candidates.append(target.problem(faded).solve(fit.parameters))
     best = min(candidates, key=lambda fit: fit.cost).parameters
-    for _ in range(3):  # Which points the slab covers depends on the fit.
+    for _ in range(COVERAGE_ROUNDS):
         covered = target.covered_by(fine, affine_from(best))
         best = covered.problem(fine).solve(best, CONVERGED_GRADIENT).parameters
     return centring @ affine_from(best)

@@ -104,8 +104,8 @@ def segment(aligned: np.ndarray, priors: Volume, network: Network) -> Segmentati
         row, tissue = np.divmod(kept.astype(np.int32), len(Tissue))
         voxels = (corners[some, None] + offsets).astype(np.int32).ravel()
         entries.append((odds.ravel()[kept], tissue, voxels[row]))
-    values, *places = map(np.concatenate, zip(*entries, strict=True))
-    return Segmentation(sparse.csr_array((values, tuple(places)), (len(Tissue), aligned.size)))
+    values, rows, columns = map(np.concatenate, zip(*entries, strict=True))
+    return Segmentation(sparse.csr_array((values, (rows, columns)), (len(Tissue), aligned.size)))
 
 
 def brain_mask(segmentation: Segmentation) -> Volume:
@@ -113,5 +113,6 @@ def brain_mask(segmentation: Segmentation) -> Volume:
     inside = smooth(segmentation.share(), MASK_BLUR_MM).data > MASK_PROBABILITY
     components, _ = ndimage.label(inside)
     largest = 1 + np.argmax(np.bincount(components[inside], minlength=2)[1:])
+    # Of all that is not that component, only the part that reaches the grid's corner is outside.
     ndimage.label(components != largest, output=components)
     return Volume(components != components[0, 0, 0], GRID.affine)

@@ -21,7 +21,7 @@ MIN_STEP = 1.08  # Keeps the levels in order where a PDw's fluid is no brighter 
 # that noise and lesions leave no pattern in the tissue.
 EDGE_RANGE = (-0.3, 0.8)
 MIN_EDGE = 0.15  # In units of typical brain. A PDw may have next to none.
-DARK_FLUID = 0.3
+DARK_FLUID = 0.3  # As on a standardised T1w.
 
 
 class Levels(NamedTuple):
@@ -68,10 +68,10 @@ def fluid_edges(scan: Volume, contrast: str, priors: Volume) -> Volume:
     The fluid's edge is all that contrasts share. Grey matter is darker than white on a T1w and
     brighter on a FLAIR, so comparing their border would pull a registration the wrong way.
     """
-    levels, sign = (
-        tissue_levels(scan, contrast, priors),
-        -1 if CONTRASTS[contrast].bright_fluid else 1,
-    )
-    edge = np.fmax(min(sign * (tissue - levels.fluid) for tissue in levels[1:]), MIN_EDGE)
+    levels = tissue_levels(scan, contrast, priors)
+    sign = -1 if CONTRASTS[contrast].bright_fluid else 1
+    to_cortex = sign * (levels.cortex - levels.fluid)
+    to_white = sign * (levels.white - levels.fluid)
+    edge = np.fmax(min(to_cortex, to_white), MIN_EDGE)
     share = np.clip(np.nan_to_num(sign * (scan.data - levels.fluid) / float(edge)), *EDGE_RANGE)
     return scan.with_data((DARK_FLUID + (1 - DARK_FLUID) * share) * (scan.data > 0))

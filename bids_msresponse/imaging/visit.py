@@ -1,6 +1,5 @@
 """What can be done with one visit alone: align its scans and standardise their intensities."""
 
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -101,12 +100,15 @@ def prepare_visit(raw: dict[str, Volume], template: Template) -> Visit:
     to_visit = align_to_template(scan, template.like(first))
     scans, alignments = {first: standardise(scan, template.tissue_only(first), to_visit)}, {}
     for contrast in others:
-        with suppress(*([ScanError] if is_spare(contrast, first) else [])):
+        try:
             scan = zero_background(raw[contrast])
             fit = _align_scan(scans[first], scan, contrast, template, to_visit)
             scan = scan.moved(np.linalg.inv(fit.transform))
             scans[contrast] = standardise(scan, template.tissue_only(contrast), to_visit)
             alignments[contrast] = fit
+        except ScanError:
+            if not is_spare(contrast, first):
+                raise
     return Visit(scans, to_visit, alignments)
 
 

@@ -84,9 +84,8 @@ class Volume:
         """
         corners = list(product(*zip(low_mm, high_mm, strict=True)))
         voxels = apply_affine(np.linalg.inv(self.affine) @ to_world, corners)
-        first = np.clip(np.floor(voxels.min(axis=0)), 0, np.subtract(self.grid.shape, 1)).astype(
-            int
-        )
+        highest = np.subtract(self.grid.shape, 1)
+        first = np.clip(np.floor(voxels.min(axis=0)), 0, highest).astype(int)
         last = np.maximum(np.ceil(voxels.max(axis=0)).astype(int), first)
         data = self.data[tuple(map(slice, first, last + 1))].copy()
         return Volume(data, self.affine @ from_matvec(np.eye(3), first))

@@ -65,12 +65,9 @@ def volumes(head, scans, stripped=False):
 
 
 def test_the_adjoint_and_the_hessian_follow_from_the_displacement(head):
-    basis, rng = (
-        DisplacementBasis(
-            head.regions.partial_volumes[[0, 44, 59, 60]], distance_from_brain(head.brain)
-        ),
-        np.random.default_rng(0),
-    )
+    few = head.regions.partial_volumes[[0, 44, RIGHT_THALAMUS, LEFT_THALAMUS]]
+    basis = DisplacementBasis(few, distance_from_brain(head.brain))
+    rng = np.random.default_rng(0)
     parameters = rng.standard_normal(len(basis.penalty))
     field = rng.standard_normal((3, *COARSE_GRID.shape), np.float32)
     along = (field * basis.displacement(parameters)).sum(axis=0, dtype=float)

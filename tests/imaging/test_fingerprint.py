@@ -38,9 +38,8 @@ def measured(slices):
         visit, Quality(), TO_VISIT, change, lesions, new, "", whole, {"flair": True}
     )
     cut = Disconnection(None, None, np.array([np.nan, 0.25, 0.5, 0.75]))
-    return fingerprint(Patient(None, parcellation, {"visit": fitted}), "visit", cut).columns(
-        REGIONS
-    )
+    patient = Patient(None, parcellation, {"visit": fitted})
+    return fingerprint(patient, "visit", cut).columns(REGIONS)
 
 
 def test_volumes_are_the_mean_anatomys_under_the_visits_change_and_scale():

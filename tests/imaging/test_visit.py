@@ -63,10 +63,8 @@ def test_a_blank_scan_is_refused():
 
 @pytest.mark.parametrize("axis", [pytest.param(0, marks=pytest.mark.slow), 2])
 def test_a_tilted_far_off_head_with_a_long_neck_and_a_moved_flair_is_aligned(phantom, axis):
-    pose, slip = (
-        affine_from(np.array([250.0, -250, 250, 22, 8, -10])),
-        affine_from(np.array([3.0, -4, 5, 4, -3, 2])),
-    )
+    pose = affine_from(np.array([250.0, -250, 250, 22, 8, -10]))
+    slip = affine_from(np.array([3.0, -4, 5, 4, -3, 2]))
     t1w = thick(phantom.t1w, axis)
     below = round(120 / t1w.grid.spacing[2])
     data = np.pad(t1w.data, ((0, 0), (0, 0), (below, 0)))
@@ -75,10 +73,8 @@ def test_a_tilted_far_off_head_with_a_long_neck_and_a_moved_flair_is_aligned(pha
     t1w = Volume(data, t1w.affine @ affine_from(np.array([0, 0, -below])))
     scans = {"t1w": t1w.moved(pose), "flair": thick(phantom.flair).moved(pose @ slip)}
     visit = prepare_visit(scans, resources.template())
-    assert (
-        np.abs(apply_affine(visit.template_to_visit, CORNERS) - apply_affine(pose, CORNERS)).max()
-        < 3.5
-    )
+    found = apply_affine(visit.template_to_visit, CORNERS)
+    assert np.abs(found - apply_affine(pose, CORNERS)).max() < 3.5
     found = apply_affine(visit.to_file("flair") @ pose, CORNERS)
     assert np.abs(found - apply_affine(pose @ slip, CORNERS)).max() < 1
     assert not screen_visit(visit, resources.pretrained())[1].faults()
