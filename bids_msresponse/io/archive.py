@@ -55,9 +55,8 @@ def _finest(template: str, **query: object) -> Path | None:
         if not path.stat().st_size:  # The archive lists what it has not fetched as empty files.
             named = entities(path)
             resolution = int(named["res"]) if named.get("res", "").isdigit() else named.get("res")
-            _archive().get(
-                template, **query | {"resolution": resolution, "desc": named.get("desc")}
-            )
+            exact = query | {"resolution": resolution, "desc": named.get("desc")}
+            _archive().get(template, **exact)
     except (OSError, RuntimeError, ValueError) as error:
         raise InputError(f"TemplateFlow could not give {template} ({error}). {OFFLINE}") from None
     return path
@@ -105,9 +104,8 @@ def _variants(atlas: str) -> Iterator[AtlasFiles]:
         for image in sorted(images, key=_fineness):
             name, variant = entities(image).get("atlas", ""), entities(image).get("desc")
             if table := _table_of(name, variant, tables):
-                yield AtlasFiles(
-                    name, f"{name}:{variant}" if variant else name, image, table, space
-                )
+                title = f"{name}:{variant}" if variant else name
+                yield AtlasFiles(name, title, image, table, space)
 
 
 def _find_variant(asked: str) -> AtlasFiles:

@@ -46,18 +46,11 @@ def write_lesion_table(
     courses: list[LesionCourse], sessions: dict[str, str | None], path: Path
 ) -> None:
     """Write a row for each lesion at each visit, and its dictionary. `sessions` are by name."""
-    rows = [
-        (
-            number,
-            course.place,
-            *course.template_mm.round(1),
-            sessions[name],
-            ml,
-            course.new_ml[name],
-        )
-        for number, course in enumerate(courses, 1)
-        for name, ml in course.volumes_ml.items()
-    ]
+    rows = []
+    for number, course in enumerate(courses, 1):
+        lesion = number, course.place, *course.template_mm.round(1)
+        for name, volume_ml in course.volumes_ml.items():
+            rows.append((*lesion, sessions[name], volume_ml, course.new_ml[name]))
     write_table(pd.DataFrame(rows, columns=list(LESION_COLUMNS)).round(4), path)
     write_json(LESION_COLUMNS, path.with_suffix(".json"))
 
@@ -108,6 +101,5 @@ class VisitWriter:
             f"Resamples {source} images onto {target}. It is for the files in Sources and for this "
             f"visit's derivatives, each placed as ITK {ITK_VERSION} reads it.",
         )
-        write_transform(
-            steps, self.root / f"{self.stem}_{name}.{'txt' if len(steps) == 1 else 'h5'}"
-        )
+        extension = "txt" if len(steps) == 1 else "h5"
+        write_transform(steps, self.root / f"{self.stem}_{name}.{extension}")

@@ -16,6 +16,7 @@ from bids_msresponse.io.shipped import RESOURCES, TEMPLATE_FILE
 from bids_msresponse.settings import DEFAULT_ATLAS
 
 STREAMLINE_UNIT_MM = 0.4  # Points are stored as whole steps of this size, which compress well.
+STORED_ONE = np.float32(255)  # Shares from 0 to 1 are stored in 8 bits.
 TEMPLATE_BLUR_MM = 0.8  # Against aliasing, on the way from 1 mm to 2 mm.
 ATLAS_SOURCE = (
     "Built from 19 brains of the MICCAI 2012 multi-atlas challenge: scans from OASIS, labels "
@@ -40,7 +41,7 @@ def template() -> Template:
 def priors() -> Volume:
     """(x, y, z, tissue) on `COARSE_GRID`: each one's frequency among affinely aligned brains."""
     stored = np.load(RESOURCES / "priors.npz")["priors"]
-    return Volume(stored / np.float32(255), COARSE_GRID.affine)
+    return Volume(stored / STORED_ONE, COARSE_GRID.affine)
 
 
 @cache
@@ -69,7 +70,7 @@ def tractogram() -> Streamlines:
 @cache
 def pretrained(threads: int = 1) -> Pretrained:
     """The template, the priors and the networks, which may use that many threads."""
-    features = np.load(RESOURCES / "atlas.npz")["landmarks"] / np.float32(255)
+    features = np.load(RESOURCES / "atlas.npz")["landmarks"] / STORED_ONE
 
     def networks(pattern: str) -> list[Network]:
         return [Network(path.read_bytes(), threads) for path in sorted(RESOURCES.glob(pattern))]

@@ -21,6 +21,7 @@ from bids_msresponse.io.files import write_json
 from bids_msresponse.settings import PRIVATE
 
 ABSENT = "absent"
+"""In place of the SHA-256 of a file that is not there."""
 
 
 class FileDigest(NamedTuple):
@@ -80,8 +81,9 @@ def file_digest(path: Path, known: FileDigest | None = None) -> FileDigest:
     """
     target = path.readlink().name if path.is_symlink() else ""
     if not path.exists():
-        dropped = target and known and known.link_target == target
-        return known if known and dropped else FileDigest(target, 0, 0, ABSENT)
+        if target and known and known.link_target == target:
+            return known
+        return FileDigest(target, 0, 0, ABSENT)
     stamp = target, path.stat().st_size, path.stat().st_mtime_ns
     if known and known[:-1] == stamp:
         return known

@@ -16,6 +16,7 @@ from bids_msresponse.io.images import read_grid
 
 ITK_VERSION = sitk.Version.ITKVersionString()
 WARP_MM = 3.0  # ITK stores displacements in double precision; they are smooth at this scale.
+SAME_PLACEMENT = 1e-4  # Two readings of one header differ by less, in any entry of the affine.
 _WRITING = threading.Lock()  # HDF5 is not safe for two threads.
 
 
@@ -44,7 +45,7 @@ def world_to_itk(path: Path) -> np.ndarray:
     axes = np.reshape(reader.GetDirection(), (reader.GetDimension(), -1)) * reader.GetSpacing()
     in_itk = RAS_TO_LPS @ from_matvec(axes[:3, :3], np.array(reader.GetOrigin()[:3]))
     difference = in_itk @ np.linalg.inv(read_grid(path).affine)
-    return np.eye(4) if np.allclose(difference, np.eye(4), atol=1e-4) else difference
+    return np.eye(4) if np.allclose(difference, np.eye(4), atol=SAME_PLACEMENT) else difference
 
 
 def _itk_affine(matrix: np.ndarray) -> sitk.Transform:
@@ -54,9 +55,8 @@ def _itk_affine(matrix: np.ndarray) -> sitk.Transform:
 
 def _itk_warp(warp: Volume) -> sitk.Transform:
     warp = resample(warp, warp.grid.respaced(WARP_MM))
-    return sitk.DisplacementFieldTransform(
-        to_itk(warp.with_data(warp.data * np.diag(RAS_TO_LPS)[:3]))
-    )
+    in_lps = warp.with_data(warp.data * np.diag(RAS_TO_LPS)[:3])
+    return sitk.DisplacementFieldTransform(to_itk(in_lps))
 
 
 def write_transform(steps: tuple[np.ndarray | Volume, ...], path: Path) -> None:

@@ -50,11 +50,16 @@ def naming_ignored_columns() -> Iterator[dict[str, list[str]]]:
 def showing_progress() -> Iterator[Progress]:
     """A bar on a terminal; elsewhere a line now and then."""
     console, last = Console(stderr=True), time.monotonic()
-    name = bars.TextColumn("{task.description}", markup=False)
-    columns = name, bars.BarColumn(), bars.MofNCompleteColumn(), bars.TimeElapsedColumn()
-    with bars.Progress(
-        *columns, console=console, transient=True, disable=not console.is_terminal
-    ) as bar:
+    bar = bars.Progress(
+        bars.TextColumn("{task.description}", markup=False),
+        bars.BarColumn(),
+        bars.MofNCompleteColumn(),
+        bars.TimeElapsedColumn(),
+        console=console,
+        transient=True,
+        disable=not console.is_terminal,
+    )
+    with bar:
         task = bar.add_task("Starting", total=None)
 
         def show(stage: str, done: int, total: int) -> None:

@@ -17,6 +17,7 @@ from bids_msresponse.workflows.job import Job, JobResult
 # Rough figures with a margin; benchmarks/speed.py measures them.
 PATIENT_MB, SCAN_MB = 1800, 60
 VISIT_SECONDS = 15
+WATCH_SECONDS = 0.2  # Between looks at the workers' memory.
 
 
 def memory_mb(job: Job) -> int:
@@ -26,7 +27,8 @@ def memory_mb(job: Job) -> int:
 
 def workers(jobs: list[Job], n_cpus: int, mem_mb: int) -> int:
     """How many of these patients can run at once; at least one."""
-    return max(min(len(jobs), n_cpus, mem_mb // max(map(memory_mb, jobs), default=1)), 1)
+    largest_mb = max(map(memory_mb, jobs), default=1)
+    return max(min(len(jobs), n_cpus, mem_mb // largest_mb), 1)
 
 
 def _serve(pipe: Connection, verbose: bool) -> None:
@@ -47,7 +49,7 @@ def _serve(pipe: Connection, verbose: bool) -> None:
 
 def _resident_mb(pid: int | None) -> int:
     try:
-        return psutil.Process(pid).memory_info().rss >> 20
+        return psutil.Process(pid).memory_info().rss // 2**20
     except psutil.NoSuchProcess:
         return 0
 
@@ -73,15 +75,23 @@ class _Worker:
             return self.pipe.recv()
         except (EOFError, ConnectionError):
             self.process.join()
-            needs = f"It needs about {memory_mb(self.job)} MB (--mem-mb)."
-            why = f"Its process was killed, probably for memory. {needs}"
-            if (status := self.process.exitcode) != -signal.SIGKILL:
-                why = f"Its process broke down, with status {status}."
+            if self.process.exitcode == -signal.SIGKILL:
+                needs = f"It needs about {memory_mb(self.job)} MB (--mem-mb)."
+                why = f"Its process was killed, probably for memory. {needs}"
+            else:
+                why = f"Its process broke down, with status {self.process.exitcode}."
             return JobResult({self.job.participant: why})
 
     def stop(self) -> None:
         self.process.kill()
         self.process.join()
+
+
+def _keep_within(mem_mb: int, busy: list[_Worker]) -> None:
+    """Stop the largest worker if they and this process together hold more than `mem_mb`."""
+    used = {worker: _resident_mb(worker.process.pid) for worker in busy}
+    if used and sum(used.values()) + _resident_mb(os.getpid()) > mem_mb:
+        max(used, key=lambda worker: used[worker]).stop()
 
 
 def run_locally(
@@ -105,7 +115,7 @@ def run_locally(
             while waiting and len(busy) < slots:
                 busy.append(_Worker(verbose))
                 employ(busy[-1])
-            ready = wait([worker.pipe for worker in busy], timeout=0.2)
+            ready = wait([worker.pipe for worker in busy], timeout=WATCH_SECONDS)
             for worker in [worker for worker in busy if worker.pipe in ready]:
                 job, result = worker.job, worker.message()
                 if result is None:
@@ -117,9 +127,7 @@ def run_locally(
                     worker.stop()
                     busy.remove(worker)
                 yield job, result
-            used = {worker: _resident_mb(worker.process.pid) for worker in busy}
-            if used and sum(used.values()) + _resident_mb(None) > mem_mb:
-                max(used, key=used.__getitem__).stop()
+            _keep_within(mem_mb, busy)
     finally:
         for worker in busy:
             worker.stop()

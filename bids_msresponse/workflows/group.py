@@ -28,8 +28,12 @@ from bids_msresponse.workflows.console import naming_ignored_columns, say, showi
 
 NAMED_ON_SCREEN = 20
 BY_DESIGN = (
-    *(LeftOut.WINDOW, LeftOut.AFTER_TREATMENT, LeftOut.STEROIDS),
-    *(LeftOut.NO_SLOPE, LeftOut.NO_SCORE, LeftOut.NO_TIME_ZERO),
+    LeftOut.WINDOW,
+    LeftOut.AFTER_TREATMENT,
+    LeftOut.STEROIDS,
+    LeftOut.NO_SLOPE,
+    LeftOut.NO_SCORE,
+    LeftOut.NO_TIME_ZERO,
 )
 """The causes for leaving a visit out that ask nothing of the user, so only a dry run names them."""
 NAME_A_DRUG = "Name one of the treatments with --drug, to compare its starters with like patients."
@@ -82,9 +86,10 @@ def answer(
 
 def _files_read(request: GroupRequest, cohort: Cohort) -> list[Path]:
     """The tables of the sources, and every file that a flag names."""
-    flags = (getattr(request, own.name, None) for own in request.flags())
-    named = (one for value in flags for one in (value if isinstance(value, tuple) else [value]))
-    given = (*(source.file for source in cohort.sources), *named)
+    given: list = [source.file for source in cohort.sources]
+    for flag in request.flags():
+        value = getattr(request, flag.name, None)
+        given += value if isinstance(value, tuple) else [value]
     return [path for path in given if isinstance(path, Path) and path.is_file()]
 
 
@@ -109,15 +114,14 @@ def _tell(results: Results, cohort: Cohort, settings: Analysis, everyone: bool) 
         warn(f"left out: {row.participant_id} {row.session_id}: {row.reason}")
     if cohort.synthetic:
         say("SYNTHETIC DATA: these results describe no real patient.")
-    if "volumes_from" in (made_with := provenance(results.cohort)) and "atlas" not in made_with:
+    made_with = provenance(results.cohort)
+    if "volumes_from" in made_with and "atlas" not in made_with:
         say(f"Volumes are from {made_with['volumes_from']}. No non-commercial resource is used.")
     if settings.window:
         say(f"Visits are kept from {settings.window}.")
-    say(
-        f"{counted(results.patients, 'patient')}, {counted(results.visits, 'visit')}{design}; "
-        f"{len(left_out)} {'patient or visit' if len(left_out) == 1 else 'patients or visits'} "
-        "left out."
-    )
+    admitted = f"{counted(results.patients, 'patient')}, {counted(results.visits, 'visit')}"
+    units = "patient or visit" if len(left_out) == 1 else "patients or visits"
+    say(f"{admitted}{design}; {len(left_out)} {units} left out.")
     if results.drugs is not None:
         say("Patients who had each treatment, and who could be compared, against staying:")
         say(results.drugs.to_string(index=False))
@@ -184,11 +188,8 @@ def run_group(request: GroupRequest, out: Path) -> int:
         cohort, settings = prepare(request)
     for remark in dict.fromkeys(remark for source in cohort.sources for remark in source.remarks):
         warn(remark)
-    store, read, kept = (
-        Store(out, "group"),
-        _files_read(request, cohort),
-        _kept(cohort, settings, out),
-    )
+    store = Store(out, "group")
+    read, kept = _files_read(request, cohort), _kept(cohort, settings, out)
     store.refuse_to_replace(read, {*group_outputs(out), COHORT}.difference(kept))
     if request.dry_run:
         results = answer(cohort, settings, dry_run=True)

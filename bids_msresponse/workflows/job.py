@@ -52,6 +52,11 @@ class Job:
         return self.dated or are_numbered([visit.session or "" for visit in self.visits])
 
     @property
+    def inputs(self) -> list[Path]:
+        """The scans and the user's masks, in the order of the visits."""
+        return [path for visit in self.visits for path in visit.inputs]
+
+    @property
     def store(self) -> Store:
         """The patient's share of the output folder."""
         return Store(self.out, self.participant)
@@ -84,7 +89,7 @@ class Job:
     def digests(self) -> dict[str, FileDigest]:
         """Each input's digest by its name, in the order of the visits."""
         known = self.store.record().digests | self.hashed
-        for path in (path for visit in self.visits for path in visit.inputs):
+        for path in self.inputs:
             self.hashed[path.name] = file_digest(path, known.get(path.name))
         return dict(self.hashed)
 

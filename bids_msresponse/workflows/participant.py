@@ -19,6 +19,7 @@ from bids_msresponse.workflows.validation import validating
 
 
 def _show(plan: Plan, request: ParticipantRequest) -> None:
+    """For a dry run: list the visits, and say what will be measured and how long it will take."""
     slopes = {"pre": 0, "post": 0}
     for job in plan.jobs:
         years = job.clinical["years_from_treatment"]
@@ -37,9 +38,8 @@ def _show(plan: Plan, request: ParticipantRequest) -> None:
     say(f"{with_pre} will have a pre slope and {slopes['post']} a post slope.")
     takes = f": about {counted(math.ceil(minutes), 'minute')} on {counted(request.n_cpus, 'core')}"
     say(f"{counted(len(todo), 'patient')} to process{takes if todo else ''}.")
-    if unordered := [
-        job.participant for job in plan.jobs if len(job.visits) > 1 and not job.ordered
-    ]:
+    unordered = [job.participant for job in plan.jobs if len(job.visits) > 1 and not job.ordered]
+    if unordered:
         say(f"New lesions need dates or numbered sessions, which {', '.join(unordered)} lack.")
     if untimed:
         say(
@@ -66,10 +66,8 @@ def _run(jobs: list[Job], request: ParticipantRequest) -> list[JobResult]:
             finished = run_locally(jobs, request.n_cpus, request.mem_mb, stepping, request.verbose)
         for job, result in finished:
             results.append(result)
-            say(
-                f"{job.participant} {'has failures' if result.failures else 'is done'} "
-                f"({len(results)} of {len(jobs)})."
-            )
+            outcome = "has failures" if result.failures else "is done"
+            say(f"{job.participant} {outcome} ({len(results)} of {len(jobs)}).")
     return results
 
 
@@ -115,7 +113,9 @@ def run_participant(request: ParticipantRequest) -> int:
         with validating(request, [job.participant for job in todo]):
             results += _run(todo, request)
         remove_unused_atlases(out, todo[0].atlas.name if todo[0].atlas else DEFAULT_ATLAS)
-    failures = [*plan.failures.items(), *(f for result in results for f in result.failures.items())]
+    failures = list(plan.failures.items())
+    for result in results:
+        failures += result.failures.items()
     for name, why in sorted(failures):
         warn(f"failed: {name}: {why}")
     if any(result.system_fault for result in results):

@@ -79,12 +79,13 @@ def _provenance(settings: Processing, atlas: AtlasFiles | None) -> dict[str, str
 
 
 def _other_spaces(settings: Processing, atlas: AtlasFiles | None) -> list[str]:
-    return sorted(
-        {settings.output_space, atlas.space if atlas else DEFAULT_SPACE} - {DEFAULT_SPACE}
-    )
+    """The templates of the outputs and of the atlas, where those are not the default."""
+    spaces = {settings.output_space, atlas.space if atlas else DEFAULT_SPACE}
+    return sorted(spaces - {DEFAULT_SPACE})
 
 
 def _recipe(settings: Processing, atlas: AtlasFiles | None, provenance: dict[str, str]) -> str:
+    """As `Job.recipe`."""
     others = (path for space in _other_spaces(settings, atlas) for path in template_files(space))
     templates = _content([TEMPLATE_FILE, *others])
     return digest_of(code_digest(), provenance, settings.output_space, templates)
@@ -151,12 +152,11 @@ def _admit(job: Job, readable: bool, plan: Plan) -> None:
     """Add a job to the plan, unless it would replace a table with one that has lost its timing."""
     name, table = job.participant, job.table
     if not readable:
-        outcome = (
-            "Its earlier results are kept" if table.exists() else "It is measured without them"
-        )
-        plan.failures[name] = f"Its timing and covariates cannot be read: see above. {outcome}."
+        why = "Its timing and covariates cannot be read: see above."
         if table.exists():
+            plan.failures[name] = f"{why} Its earlier results are kept."
             return
+        plan.failures[name] = f"{why} It is measured without them."
     elif _would_lose_timing(job):
         plan.problems.append(
             f"participants.tsv and {name}_sessions.tsv no longer give {name} any time from "
@@ -211,11 +211,21 @@ def make_plan(request: ParticipantRequest) -> Plan:
 
     provenance = _provenance(settings, atlas)
     recipe, synthetic = _recipe(settings, atlas, provenance), is_synthetic(dataset)
-    shared = dataset, request.out, request.work_dir, settings, atlas, provenance, recipe, synthetic
     for _, rows in timing.rows.groupby(np.array([v.participant for v in visits]), sort=False):
         rows = rows.sort_values("clock", kind="stable")
-        own, dated = [visits[k] for k in rows.index], bool(rows["clock"].notna().all())
-        job = Job(*shared, own, dated, rows.drop(columns="clock").reset_index(drop=True))
+        job = Job(
+            dataset=dataset,
+            out=request.out,
+            work_dir=request.work_dir,
+            settings=settings,
+            atlas=atlas,
+            provenance=provenance,
+            recipe=recipe,
+            synthetic=synthetic,
+            visits=[visits[k] for k in rows.index],
+            dated=bool(rows["clock"].notna().all()),
+            clinical=rows.drop(columns="clock").reset_index(drop=True),
+        )
         _admit(job, job.participant not in timing.unreadable, plan)
     if _is_another_dataset(plan.jobs):
         plan.fatal.append(

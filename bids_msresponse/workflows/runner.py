@@ -16,7 +16,7 @@ from bids_msresponse.workflows.steps import examine_visit, measure_patient
 def _refuse_dropped(job: Job, digests: dict[str, FileDigest]) -> None:
     """Raise `InputError` if a scan that was measured, or may have been, is now an empty link."""
     unrecorded = not job.store.record().digests and job.was_measured()
-    for path in (path for visit in job.visits for path in visit.inputs):
+    for path in job.inputs:
         if not path.exists() and (unrecorded or digests[path.name].sha256 != ABSENT):
             raise InputError(
                 f"{path.name} was dropped, and is needed to measure the patient again. Fetch "
@@ -36,6 +36,14 @@ def _work_files(job: Job, digests: dict[str, FileDigest]) -> list[Path]:
     return paths
 
 
+def _scans_by_session(job: Job) -> dict[str, list[str]]:
+    """As `Record.scans`."""
+    return {
+        visit.session or "": [p.relative_to(job.dataset).as_posix() for p in visit.scans.values()]
+        for visit in job.visits
+    }
+
+
 def _process(job: Job, stepping: Callable[[], None]) -> JobResult:
     store = job.store
     with store.lock():
@@ -52,14 +60,10 @@ def _process(job: Job, stepping: Callable[[], None]) -> JobResult:
         )
         with store.staging() as staged:
             failures = measure_patient(job, staged, outcomes)
-            scans = {
-                v.session or "": [p.relative_to(job.dataset).as_posix() for p in v.scans.values()]
-                for v in job.visits
-            }
             record = Record(
                 key,
                 digests=digests,
-                scans=scans,
+                scans=_scans_by_session(job),
                 failures=failures,
                 clinical=job.summary_digest,
                 table=job.table_digest(staged),
@@ -88,8 +92,10 @@ def process_patient(
     try:
         return _process(job, stepping)
     except Exception as error:
-        cause = str(error) if isinstance(error, InputError | OSError) else repr(error)
-        cause = traceback.format_exc().strip() if verbose else cause
+        if verbose:
+            cause = traceback.format_exc().strip()
+        else:
+            cause = str(error) if isinstance(error, InputError | OSError) else repr(error)
         if isinstance(error, OSError):
             return JobResult({job.participant: f"{cause}. {SYSTEM_REMEDY}"}, system_fault=True)
         return JobResult({job.participant: cause})

@@ -25,8 +25,14 @@ MOST_TASKS = 1000
 LOOK_SECONDS, ASK_SECONDS = 2, 30
 """Between looks for results on disk, and between questions to the scheduler."""
 ENDED = {
-    *("BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE"),
-    *("FAILED", "NODE_FAIL", "OUT_OF_MEMORY", "TIMEOUT"),
+    "BOOT_FAIL",
+    "CANCELLED",
+    "COMPLETED",
+    "DEADLINE",
+    "FAILED",
+    "NODE_FAIL",
+    "OUT_OF_MEMORY",
+    "TIMEOUT",
 }
 FORGOTTEN = "ENDED"
 """In place of the state of a task that SLURM no longer lists."""
@@ -99,34 +105,38 @@ def run_on_slurm(
         raise InputError(
             "--executor slurm needs sbatch and srun. Run it on a submit host, outside a container."
         )
-    (private := jobs[0].out / PRIVATE).mkdir(parents=True, exist_ok=True)
+    private = jobs[0].out / PRIVATE
+    private.mkdir(parents=True, exist_ok=True)
     folder = Path(tempfile.mkdtemp(prefix="slurm-", dir=private))
     batches = [jobs[first::MOST_TASKS] for first in range(min(len(jobs), MOST_TASKS))]
     try:
-        waiting = dict(
-            zip(_submit(batches, folder, sbatch_args, most_running), batches, strict=True)
-        )
+        tasks = _submit(batches, folder, sbatch_args, most_running)
     except FailedJobError as error:
         rmtree(folder)
         why = f"SLURM refused its job: {' '.join(str(error).split())}"
         yield from ((job, JobResult({job.participant: why})) for job in jobs)
         return
-    array, asked, whole = next(iter(waiting)).job_id.partition("_")[0], time.monotonic(), True
-    ended, lost = dict[submitit.Job, str](), dict[submitit.Job, str]()
+    waiting = dict(zip(tasks, batches, strict=True))
+    array = tasks[0].job_id.partition("_")[0]
+    asked, all_succeeded = time.monotonic(), True
+    ended: dict[submitit.Job, str] = {}
+    lost: dict[submitit.Job, str] = {}
     try:
         while waiting:
             time.sleep(LOOK_SECONDS)
             if time.monotonic() - asked >= ASK_SECONDS:
                 # A result may take a while to show on a shared disk, so a task is given up only
                 # at the question after the one that found it ended.
-                lost, states, asked = ended, _states(array), time.monotonic()
+                lost = ended
+                states = _states(array)
+                asked = time.monotonic()
                 if states is not None:
                     now = {task: states.get(task.job_id, FORGOTTEN) for task in waiting}
                     ended = {t: s for t, s in now.items() if s in ENDED or s == FORGOTTEN}
             for task in [t for t in waiting if t in lost or t.paths.result_pickle.exists()]:
                 batch = waiting.pop(task)
                 results = _results(task, batch, lost.get(task, "FAILED"))
-                whole &= not any(result.failures for result in results)
+                all_succeeded &= not any(result.failures for result in results)
                 for job, result in zip(batch, results, strict=True):
                     stepping(job)
                     yield job, result
@@ -134,5 +144,5 @@ def run_on_slurm(
         if waiting:
             with suppress(OSError):
                 subprocess.run(["scancel", array], check=False)
-    if whole:
+    if all_succeeded:  # Otherwise the user needs the logs.
         rmtree(folder, ignore_errors=True)

@@ -1,7 +1,6 @@
 """The two steps of a patient's job: each visit alone, then all visits together."""
 
-from collections.abc import Container
-from contextlib import suppress
+from collections.abc import Collection, Container
 from functools import partial
 from pathlib import Path
 
@@ -65,10 +64,14 @@ def _own_lesions(files: VisitFiles, path: Path, visit: Visit, template: Template
 
 
 def _read_scans(files: VisitFiles) -> dict[str, Volume]:
+    """By contrast. A spare scan that cannot be read is left out."""
     scans = {}
     for contrast, path in files.scans.items():
-        with suppress(*([ScanError] if path in files.spare else [])):
+        try:
             scans[contrast] = read_volume(path)
+        except ScanError:
+            if path not in files.spare:
+                raise
     return scans
 
 
@@ -101,6 +104,7 @@ def examine_visit(files: VisitFiles, work_file: Path, threads: int) -> Outcome:
 
 
 def _geometry(files: VisitFiles, visit: Visit) -> dict[str, float]:
+    """The columns for each scan's voxel volume and slice thickness, as its file has them."""
     columns: dict[str, float] = {}
     for contrast in visit.scans:
         grid = read_grid(files.scans[contrast])
@@ -111,28 +115,42 @@ def _geometry(files: VisitFiles, visit: Visit) -> dict[str, float]:
     return {name: round(float(value), 3) for name, value in columns.items()}
 
 
+def _skull_stripped(stripped: Collection[bool]) -> str:
+    if all(stripped):
+        return "yes"
+    return "partly" if any(stripped) else "no"
+
+
 def _origins(files: VisitFiles, fitted: FittedVisit) -> dict[str, str | None]:
     """The columns that say which scans a visit's measures come from."""
 
     def named(contrasts: Container[str | None]) -> str:
         return "+".join(suffix(path) for name, path in files.scans.items() if name in contrasts)
 
-    stripped, by_network = fitted.stripped.values(), fitted.lesions and not files.lesions
+    lesion_source = lesion_contrasts = None
+    if files.lesions:
+        lesion_source = "user"
+    elif fitted.lesions:
+        lesion_source, lesion_contrasts = "network", named((T1W, fitted.visit.lesion_contrast))
     return {
         "volume_contrasts": named(fitted.stripped),
-        "skull_stripped": "yes" if all(stripped) else "partly" if any(stripped) else "no",
-        "lesion_contrasts": named((T1W, fitted.visit.lesion_contrast)) if by_network else None,
-        "lesion_source": "network" if by_network else "user" if files.lesions else None,
+        "skull_stripped": _skull_stripped(fitted.stripped.values()),
+        "lesion_contrasts": lesion_contrasts,
+        "lesion_source": lesion_source,
     }
 
 
 def _row(job: Job, files: VisitFiles, failure: str | None) -> dict:
     """What every visit has in its row of the cohort table."""
-    return (
-        {"participant_id": files.participant, "session_id": files.session, "lesion_source": None}
-        | {"qc_status": "fail" if failure else "pass", "qc_reason": failure, "brain_ml": np.nan}
-        | job.provenance
-    )
+    return {
+        "participant_id": files.participant,
+        "session_id": files.session,
+        "lesion_source": None,
+        "qc_status": "fail" if failure else "pass",
+        "qc_reason": failure,
+        "brain_ml": np.nan,
+        **job.provenance,
+    }
 
 
 def _file_names(files: VisitFiles, outcome: Outcome) -> list[str]:

@@ -29,11 +29,8 @@ def _with_days(table: pd.DataFrame, clinical: pd.DataFrame) -> pd.DataFrame:
     return table.join(days.rename("days_from_first_visit"))
 
 
-def _write(job: Job, root: Path) -> None:
-    # Drawing loads many libraries, which a run with nothing to rewrite can do without.
-    from bids_msresponse.reports.patient_page.page import participant_page
-
-    rows, views = json.loads(_findings(job, root).read_bytes())
+def _table(job: Job, rows: list[dict]) -> pd.DataFrame:
+    """The visits' measures with their timing and covariates, as the schema has them. No dates."""
     table = pd.DataFrame(rows).join(job.clinical.dropna(axis=1, how="all"))
     if job.synthetic:
         table["synthetic"] = "yes"
@@ -41,7 +38,16 @@ def _write(job: Job, root: Path) -> None:
     table = table.reindex(columns=columns).drop(columns="acq_time", errors="ignore")
     known = filter(None, map(schema.column, table.columns))
     table = table.astype({c.name: float for c in known if c.type == schema.Type.NUMBER})
-    table, visits = table.round(DECIMALS), TypeAdapter(list[VisitView]).validate_python(views)
+    return table.round(DECIMALS)
+
+
+def _write(job: Job, root: Path) -> None:
+    # Drawing loads many libraries, which a run with nothing to rewrite can do without.
+    from bids_msresponse.reports.patient_page.page import participant_page
+
+    rows, views = json.loads(_findings(job, root).read_bytes())
+    table = _table(job, rows)
+    visits = TypeAdapter(list[VisitView]).validate_python(views)
     page, dictionary, fingerprints = (root / name for name in job.summary_files)
     shown = _with_days(table, job.clinical)
     write_text(participant_page(job.participant, visits, shown, job.synthetic), page)

@@ -37,10 +37,9 @@ def join_sessions(visits: list[VisitFiles], rows: pd.DataFrame) -> list[VisitFil
     """
     times = rows.reindex(columns=["acq_time", "years_from_treatment"])
     dates = pd.to_datetime(times["acq_time"]).dt.date
+    days = dates.where(dates.notna(), times["years_from_treatment"])
     by_day = defaultdict(list)
-    for visit, day in zip(
-        visits, dates.where(dates.notna(), times["years_from_treatment"]), strict=True
-    ):
+    for visit, day in zip(visits, days, strict=True):
         by_day[visit.participant, visit.name if pd.isna(day) else day].append(visit)
     joined = []
     for sessions in by_day.values():
@@ -70,6 +69,7 @@ def read_timing(dataset: Path, visits: list[VisitFiles]) -> Timing:
             return Timing(rows.reindex(range(len(visits))), everyone - readable, problems)
         except InputError as error:
             problems += [line for line in str(error).splitlines() if line not in problems]
-            readable -= readable & set(re.findall(r"sub-[^\W_]+", str(error))) or readable
+            named = readable & set(re.findall(r"sub-[^\W_]+", str(error)))
+            readable = readable - named if named else set()
     blank = pd.DataFrame({"clock": np.nan, "years_from_treatment": np.nan}, range(len(visits)))
     return Timing(blank, everyone, problems)
