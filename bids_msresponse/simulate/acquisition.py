@@ -1,5 +1,7 @@
 """What a scanner does to anatomy: slices, coil bias, noise and motion."""
 
+import math
+
 import numpy as np
 from nibabel.affines import apply_affine, from_matvec
 from scipy import fft
@@ -11,15 +13,14 @@ from bids_msresponse.imaging.volume import Grid, Volume
 # Interpolation between independent knots leaves (2/3)³ of their variance. This roughly restores it.
 KNOT_SD = 1.6
 COIL_SCALE_MM = 90  # A coil's gain varies over about half a head.
-LINES_PER_MOVE = 4
+LINES_PER_MOVE, MOVED_SHARE = 4, 1 / 3  # Of k-space's lines.
 
 
 def random_field(grid: Grid, scale_mm: float, rng: np.random.Generator, *channels: int) -> Volume:
     """(x, y, z, *channels) noise on `grid`, of about unit size, that varies over `scale_mm`."""
     knots = grid.respaced(np.minimum(scale_mm, grid.spacing * grid.shape))
-    knots = Grid(
-        tuple(n + 2 for n in knots.shape), knots.affine @ from_matvec(np.eye(3), -np.ones(3))
-    )
+    widened = tuple(n + 2 for n in knots.shape)  # By a knot on every side.
+    knots = Grid(widened, knots.affine @ from_matvec(np.eye(3), -np.ones(3)))
     values = rng.standard_normal((*knots.shape, *channels), np.float32)
     return resample(Volume(KNOT_SD * values, knots.affine), grid)
 
@@ -68,11 +69,10 @@ def add_bias_and_noise(scan: Volume, bias: float, noise: float, rng: np.random.G
 def with_motion(scan: Volume, mm: float, rng: np.random.Generator) -> Volume:
     """Axial slices as if the head lay up to `mm` elsewhere during a third of k-space's lines."""
     (columns, lines, _), spacing = scan.grid.shape, scan.grid.spacing
-    spells = -(-lines // LINES_PER_MOVE)
-    shifts = rng.uniform(-mm, mm, (2, spells)) * (rng.random(spells) < 1 / 3)
+    spells = math.ceil(lines / LINES_PER_MOVE)
+    shifts = rng.uniform(-mm, mm, (2, spells)) * (rng.random(spells) < MOVED_SHARE)
     across, along = np.repeat(shifts, LINES_PER_MOVE, axis=1)[:, :lines]
-    cycles = (
-        np.outer(fft.fftfreq(columns, spacing[0]), across) + fft.fftfreq(lines, spacing[1]) * along
-    )
+    cycles = np.outer(fft.fftfreq(columns, spacing[0]), across)
+    cycles += fft.fftfreq(lines, spacing[1]) * along
     phase = np.exp(-2j * np.pi * cycles).astype(np.complex64)[..., None]
     return scan.with_data(np.abs(fft.ifft2(fft.fft2(scan.data, axes=(0, 1)) * phase, axes=(0, 1))))

@@ -23,10 +23,8 @@ YEARLY_LOSS, DEEP_YEARLY_LOSS = 0.01, 0.025  # Shares of volume: of the brain, a
 VENTRICLE_YEARLY_GROWTH = 3 * YEARLY_LOSS
 PACE = (0.8, 1.2)  # The range of a patient's own factor on those rates.
 FIRST_LESIONS, NEW_LESIONS_PER_YEAR, LESION_RADII_MM = 5, 1.5, (3, 5)
-SHAPE_SCALE_MM, SHAPE_BLUR_MM = (
-    40,
-    6,
-)  # Of the random warp that makes each patient's head their own.
+# Of the random warp that makes each patient's head their own.
+SHAPE_SCALE_MM, SHAPE_BLUR_MM = 40, 6
 STORED_WHITE_MATTER = 500  # In the files' 16-bit integers.
 PADDING = 8  # Voxels.
 
@@ -93,13 +91,12 @@ def _write_patient(
     offsets = (points - points.mean(axis=0)).astype(np.float32).reshape(shape.shape)
     exposure = course.untreated_years
     counts = FIRST_LESIONS + (NEW_LESIONS_PER_YEAR * exposure + rng.random()).astype(int)
-    balls, truth = lesion_balls(phantom.white, rng.uniform(*LESION_RADII_MM, counts[-1]), rng), []
+    balls = lesion_balls(phantom.white, rng.uniform(*LESION_RADII_MM, counts[-1]), rng)
+    truth = []
     for k, voxel_mm in enumerate(course.voxels_mm):
         shortening = np.float32(course.drift * max(course.years[k], 0))
-        warp, atrophy = (
-            coarse.with_data(shape + shortening * offsets),
-            np.float32(exposure[k]) * yearly,
-        )
+        warp = coarse.with_data(shape + shortening * offsets)
+        atrophy = np.float32(exposure[k]) * yearly
         lesions, session = np.any(balls[: counts[k]], axis=0), f"ses-{k + 1}"
         *scans, mask = phantom.scanned(warp, atrophy, lesions, np.array(voxel_mm), rng)
         stem = visit_stem(name, session)
@@ -109,10 +106,8 @@ def _write_patient(
         write_volume(mask, root / "derivatives" / "truth" / f"{stem}_label-L_mask.nii.gz")
         lesion_ml = mask.data.sum() * mask.grid.voxel_ml
         truth.append(_TrueVisit(name, session, course.years[k], exposure[k], lesion_ml, counts[k]))
-    write_table(
-        pd.DataFrame(truth)[["session_id", "years_from_treatment"]],
-        root / name / f"{name}_sessions.tsv",
-    )
+    sessions = pd.DataFrame(truth)[["session_id", "years_from_treatment"]]
+    write_table(sessions, root / name / f"{name}_sessions.tsv")
     return truth
 
 
@@ -132,13 +127,11 @@ def write_dataset(
         "Keywords": ["synthetic"],
     }
     write_json(about, root / "dataset_description.json")
-    truth = pd.DataFrame(
-        row
-        for number, (phantom, course) in enumerate(patients, 1)
-        for row in _write_patient(
-            root, f"sub-{number:02d}", phantom, course, np.random.default_rng([seed, number])
-        )
-    )
+    rows = []
+    for number, (phantom, course) in enumerate(patients, 1):
+        rng = np.random.default_rng([seed, number])
+        rows += _write_patient(root, f"sub-{number:02d}", phantom, course, rng)
+    truth = pd.DataFrame(rows)
     write_table(truth[["participant_id"]].drop_duplicates(), root / "participants.tsv")
     write_table(truth.round(3), root / "derivatives" / "truth" / "truth.tsv")
     return truth

@@ -24,6 +24,11 @@ BIAS, T1W_NOISE, FLAIR_NOISE = 0.04, 0.015, 0.02
 FFT_MARGIN_VOXELS = 32  # Keeps the periodic copies of the field apart.
 
 
+def _laplacian(k: tuple[np.ndarray, ...]) -> np.ndarray:
+    """The filter ``-|k|²``, kept off 0, for wave numbers along each axis that broadcast."""
+    return -np.maximum(sum(along**2 for along in k), 1e-12).astype(np.float32)
+
+
 def shrinking(loss: Volume) -> Volume:
     """The warp that, used to resample an image, takes the share `loss` of each voxel's volume.
 
@@ -39,15 +44,11 @@ def shrinking(loss: Volume) -> Volume:
     margin = np.ones(shape, bool)
     margin[inside] = False
     source[margin] = -source.sum() / margin.sum()  # What is lost comes from outside the image.
-    potential = fft.fftn(source) / -np.maximum(sum(along**2 for along in k), 1e-12).astype(
-        np.float32
-    )
-    components = [
-        fft.ifftn(potential * (1j * along).astype(np.complex64)).real[inside] for along in k
-    ]
-    return loss.with_data(
-        (np.stack(components, axis=-1) @ (loss.affine[:3, :3] / spacing).T).astype(np.float32)
-    )
+    potential = fft.fftn(source) / _laplacian(k)
+    derivatives = ((1j * along).astype(np.complex64) for along in k)
+    components = [fft.ifftn(potential * derivative).real[inside] for derivative in derivatives]
+    to_world = (loss.affine[:3, :3] / spacing).T
+    return loss.with_data((np.stack(components, axis=-1) @ to_world).astype(np.float32))
 
 
 def lesion_balls(white: Volume, radii_mm: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
@@ -81,13 +82,12 @@ class Phantom:
         hull = smooth(tissue.with_data(tissue.data > 0), HULL_BLUR_MM).data > HULL_SHARE
         outside_mm = ndimage.distance_transform_edt(~hull, tissue.grid.spacing)
         head = np.interp(outside_mm, HEAD_MM, HEAD_LEVELS)
-        t1w, flair = (
-            stripped.with_data(
-                np.where(hull, np.interp(stripped.data, levels, own), head).astype(np.float32)
-            )
-            for own in (T1W_LEVELS, FLAIR_LEVELS)
-        )
-        return cls(t1w, flair, tissue, hull)
+
+        def in_contrast(wanted: tuple[float, ...]) -> Volume:
+            data = np.where(hull, np.interp(stripped.data, levels, wanted), head)
+            return stripped.with_data(data.astype(np.float32))
+
+        return cls(in_contrast(T1W_LEVELS), in_contrast(FLAIR_LEVELS), tissue, hull)
 
     @property
     def white(self) -> Volume:
@@ -125,6 +125,7 @@ class Phantom:
         def moved(layers: list[np.ndarray], by: Volume) -> np.ndarray:
             return resample(self.t1w.with_data(np.concatenate(layers, -1)), self.t1w.grid, by).data
 
+        # The layers are T1w, FLAIR and a share: of the skull's inside, and then of lesion.
         head = moved([scans * ~inside, inside], warp)
         stack = self.t1w.with_data(moved([brain, share], warp.with_data(warp.data + atrophy)))
         stack.data[..., :2] = head[..., :2] + head[..., 2:] * stack.data[..., :2]
