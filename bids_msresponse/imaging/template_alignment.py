@@ -67,10 +67,8 @@ def locally_normalised(volume: Volume, spacing_mm: float) -> Volume:
 def _guess_brain_centre(scan: Volume) -> np.ndarray:
     """A (3,) point in mm, found from the top of the head, which a long neck does not disturb."""
     coarse = downsample(scan, GUESS_VOXEL_MM)
-    above_air = (
-        coarse.data > HEAD_MEAN_SHARE * coarse.data.mean() + HEAD_SD_SHARE * coarse.data.std()
-    )
-    head = ndimage.binary_opening(above_air)
+    threshold = HEAD_MEAN_SHARE * coarse.data.mean() + HEAD_SD_SHARE * coarse.data.std()
+    head = ndimage.binary_opening(coarse.data > threshold)
     points = coarse.grid.points(head if head.any() else coarse.data >= 0)
     top = np.percentile(points[:, 2], TOP_PERCENTILE)
     cranium = points[points[:, 2] > top - CRANIUM_HEIGHT_MM]
