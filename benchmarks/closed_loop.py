@@ -41,8 +41,9 @@ def _run(args, name, effect, drift=0.0):
     timed([*COMMAND, root, out, "group", "--primary-only"])
     summary = json.loads((out / "group/summary.json").read_text())
     report(name, verdict=summary["verdict"], visits=summary["visits"], **summary["primary"])
+    print(summary["reason"])
     regions = pd.read_csv(out / "group/regions.tsv", sep="\t", index_col=0)
-    print(regions.loc[["brain_ml", "vol_thalamus"], ["rate_untreated", "rate_treated"]])
+    print(regions.filter(["brain_ml", "vol_thalamus"], axis=0)[["rate_untreated", "rate_treated"]])
 
 
 def effect(args):

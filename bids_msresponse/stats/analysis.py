@@ -164,7 +164,7 @@ def _trial_sizes(
 ) -> TrialSizes | None:
     """Size trials from the design's visits or, where none has a start, from all as they are."""
     if design:
-        return size_trials(design, detected, settings, progress)
+        return size_trials(design, detected, design.settings, progress)
     years = visit_years(table)
     until_last = years - years.groupby([table[name] for name in PATIENT_KEY]).transform("max")
     table = in_order(table.assign(years_from_treatment=until_last))
@@ -260,11 +260,8 @@ def preview(table: pd.DataFrame, settings: Analysis) -> Results:
 def size_trial(table: pd.DataFrame, settings: Analysis) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Return power against patients, and the patients needed."""
     table = with_timing_from_histories(table, settings)
-    design, results = _prepare(table, settings)
-    detected = False
-    if design and results.wording and settings.effect_fraction:
-        finding = find_effects(design, np.random.default_rng(settings.seed))
-        detected = finding.p_value <= settings.verdict_alpha
+    design, _, finding = _test_end_points(table, settings, np.random.default_rng(settings.seed))
+    detected = finding is not None and finding.p_value <= settings.verdict_alpha
     if not (sizes := _trial_sizes(design, table, detected, settings, silent)):
         raise InputError(
             f"No trial can be sized. That needs {MIN_PATIENTS} patients with two usable visits, "

@@ -118,10 +118,11 @@ def site_effects(design: Design, classified: bool, rng: np.random.Generator) -> 
         }
         if slopes is not None:
             row["auc_left_out"] = _left_out_auc(design.classified, slopes, name)
-        if has_slope[here].sum() >= MIN_SITE_PATIENTS:
+        sloped = here & has_slope
+        if sloped.sum() >= MIN_SITE_PATIENTS:
             row["p_pattern"] = contrast.among(here).pattern_p(columns, rng, RELABELLINGS)
             if has_slope[~here].any():
-                row |= _effect_along(scores[here], information[here], scores[~here].sum(axis=0))
+                row |= _effect_along(scores[sloped], information[sloped], scores[~here].sum(axis=0))
         rows.append(row)
     table = pd.DataFrame(rows, columns=COLUMNS)
     known = table[table["error"] > 0]

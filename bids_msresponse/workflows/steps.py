@@ -43,14 +43,25 @@ Outcome = ExaminedVisit | str  # Or why the visit failed.
 MIN_MASK_IN_BRAIN = 0.5  # A mask that lies mostly outside the brain is misplaced.
 
 
+def _as_mask(values: np.ndarray) -> np.ndarray:
+    """A probability map is cut at a half. An image with one value besides 0 is a mask already.
+
+    Examples
+    --------
+    >>> _as_mask(np.array([0, 0.1, 0.2])).any(), _as_mask(np.array([0, 0.2, 0.2])).sum()
+    (np.False_, np.int64(2))
+    """
+    marked = values > 0
+    return marked if len(np.unique(values[marked])) == 1 else values >= 0.5
+
+
 def _own_lesions(files: VisitFiles, path: Path, visit: Visit, template: Template) -> Volume:
     """A user's mask in the visit's space. It is in the world of the scan whose grid it has.
 
     The best contrast for lesions is tried first, and is taken if no grid fits.
     """
     mask = read_volume(path)
-    # A probability map is cut at a half, and a mask whose values are all lower at its maximum.
-    mask = mask.with_data(mask.data >= min(0.5, max(np.nanmax(mask.data), 1e-6)))
+    mask = mask.with_data(_as_mask(mask.data))
     contrasts = sorted(visit.scans, key=lambda contrast: contrast != visit.lesion_contrast)
     fits = ((contrast, drawn_on(path, files.scans[contrast])) for contrast in contrasts)
     contrast, to_scan = next((fit for fit in fits if fit[1] is not None), (contrasts[0], np.eye(4)))

@@ -206,3 +206,9 @@ def test_a_trial_with_two_scans_does_not_call_pseudoatrophy_damage():
 def test_a_baseline_scan_just_before_the_start_is_no_earlier_course():
     results = api.analyse(cohort(visits=(-0.04, 0.5, 1, 1.5, 2)), **QUICK)
     assert results.verdict == "withheld" and "3 months or more on each side" in results.reason
+
+
+def test_no_trial_is_sized_on_a_year_of_pseudoatrophy():
+    table = slowly_shrinking(True)
+    needed = api.size_trial(table, effect_fraction=1)[1]
+    pd.testing.assert_frame_equal(needed, api.size_trial(table, effect_fraction=1, rebaseline=1)[1])

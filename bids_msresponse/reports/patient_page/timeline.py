@@ -9,9 +9,9 @@ from bids_msresponse.cohort.acquisitions import acquisition_names, volume_acquis
 from bids_msresponse.cohort.histories import Histories, clock, has_histories
 from bids_msresponse.reports.page import BLUE, GREEN, PALETTE, VERMILION, styled, svg
 
-# The typical difference between rescans, as a share of the volume: see "Change" in the manual's
-# benchmarks.
-BRAIN_ERROR, LESION_ERROR = 0.003, 0.02
+# The difference between real scans under three months apart, as a share of the volume: see "Change"
+# in the manual's benchmarks.
+BRAIN_ERROR, LESION_ERROR = 0.003, 0.07
 MARGIN_YEARS = 0.5  # Shown before the first visit and after the last.
 ROW_INCHES, PLOT_INCHES = 0.24, 1.45
 LONGEST_LABEL = 32
