@@ -23,7 +23,7 @@ from bids_msresponse.parallel import in_threads
 
 WARP_GRID = GRID.respaced(4.0)  # Displacements are kept on it. Volumes do not come from it.
 EXTRA_BLUR_MM = 0.45  # Beyond the least sharp scan's, against noise.
-ITERATIONS, MOMENTUM = 8, 0.5
+ITERATIONS, MOMENTUM = 8, 0.3  # A region then lies within about 0.01% of where the fit would end.
 # Lesions are widened by about 2 mm: blurred by this deviation, and cut at a low share.
 LESION_MARGIN_SD_MM, MARGIN_SHARE = 1.5, 0.05
 # Scans are compared up to a cell beyond the brain, which holds the whole of its blurred edge. Those
