@@ -26,10 +26,8 @@ def _refuse_intervals(change: pd.Series, patient: pd.Series) -> None:
     if len(pairs) < LEAST_PAIRS:
         return
     correlation = pairs.corr().to_numpy()[0, 1]
-    upper_limit = np.tanh(
-        np.arctanh(correlation) + MARGIN_Z / np.sqrt(len(pairs) - 3)
-    )  # Fisher's z
-    if upper_limit < LEAST_CORRELATION:
+    fisher_z, error = np.arctanh(correlation), 1 / np.sqrt(len(pairs) - 3)
+    if np.tanh(fisher_z + MARGIN_Z * error) < LEAST_CORRELATION:
         raise InputError(
             "pbvc seems to be counted from each previous visit, and not from the first. Head it "
             "pbvc_from_previous if so, and pbvc_from_baseline if not."
