@@ -212,3 +212,13 @@ def test_no_trial_is_sized_on_a_year_of_pseudoatrophy():
     table = slowly_shrinking(True)
     needed = api.size_trial(table, effect_fraction=1)[1]
     pd.testing.assert_frame_equal(needed, api.size_trial(table, effect_fraction=1, rebaseline=1)[1])
+
+
+def test_the_recheck_keeps_the_new_lesions_of_the_visits_that_it_leaves_out():
+    table = cohort(patients=100, visits=(-2, -0.1, 1, 2)).filter(regex="^(part|years_from)")
+    interval = table.groupby("participant_id")["years_from_treatment"].diff()
+    counts = np.random.default_rng(0).poisson(3 * interval.fillna(0))
+    design = design_of(
+        table.assign(new_lesion_count=np.where(interval > 0, counts, np.nan)), rebaseline=0
+    )
+    assert design.checks(np.random.default_rng(0)).without_months_around_start.p_value > 0.05

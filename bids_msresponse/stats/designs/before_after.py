@@ -15,6 +15,7 @@ import pandas as pd
 from bids_msresponse.cohort.eligibility import Admission, admit
 from bids_msresponse.cohort.histories import has_histories
 from bids_msresponse.cohort.measures import is_measure, is_volume, linearised
+from bids_msresponse.cohort.new_lesions import carried_over
 from bids_msresponse.cohort.schema import PATIENT_KEY
 from bids_msresponse.errors import InputError
 from bids_msresponse.settings import Analysis
@@ -247,10 +248,9 @@ class BeforeAfter(Design):
         visits, rebaseline = self.visits, self.settings.rebaseline
         years = visits["years_from_treatment"]
         before, after = years <= 0, (years > 0) & (years >= settled_years(rebaseline))
+        away = carried_over(visits, years, visits.index[years.abs() > NEAR_START_YEARS])
         return Checks(
-            without_months_around_start=self._recheck(
-                visits[years.abs() > NEAR_START_YEARS], rebaseline, rng
-            ),
+            without_months_around_start=self._recheck(away, rebaseline, rng),
             sham_before=self._recheck(_at_sham_start(visits[before]), 0, rng),
             sham_after=self._recheck(_at_sham_start(visits[after]), 0, rng),
         )
