@@ -77,11 +77,12 @@ def _fit_observed_and_null(
     """
     study, seed, cores = design.classified, settings.seed, settings.n_cpus
     observed, sides = Features.observed(study), study.sided.sides()[1]
+    sets = study.sets  # So that `fit` does not take the whole study to each process.
     first_round = held_out[:FOLDS, study.periods.patient]
 
     def fit(features: Features, split: int) -> dict[ModelName, np.ndarray]:
         split_seed = seed * len(held_out) + split
-        return fit_all_models(features, study.sets, sides, held_out[split], split_seed)
+        return fit_all_models(features, sets, sides, held_out[split], split_seed)
 
     def refit(number: int) -> dict[ModelName, np.ndarray]:
         draw = design.draw_null(study.periods, np.random.default_rng([seed, number]))
