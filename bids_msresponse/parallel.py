@@ -1,6 +1,9 @@
 """Threads and processes, with results that ignore their number."""
 
 import math
+import os
+import threading
+import time
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
@@ -43,6 +46,17 @@ def in_threads(
     return results
 
 
+def end_with(parent: int) -> None:
+    """Make this process exit once its parent, with that id, has gone, even if that was killed."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.2)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
 def in_processes(
     function: Callable[[Item], Output],
     items: Sequence[Item],
@@ -58,7 +72,14 @@ def in_processes(
 
     size = math.ceil(len(items) / (BATCHES_PER_PROCESS * processes))
     batches = (items[first : first + size] for first in range(0, len(items), size))
-    pool = Parallel(processes, return_as="generator", batch_size=1, max_nbytes=None)
+    pool = Parallel(
+        processes,
+        return_as="generator",
+        batch_size=1,
+        max_nbytes=None,
+        initializer=end_with,
+        initargs=(os.getpid(),),
+    )
     results: list[Output] = []
     for done in pool(map(delayed(run_batch), batches)):
         results += done

@@ -3,7 +3,6 @@
 import multiprocessing
 import os
 import signal
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -12,6 +11,7 @@ from multiprocessing.connection import Connection, wait
 
 import psutil
 
+from bids_msresponse.parallel import end_with
 from bids_msresponse.workflows.job import Job, JobResult
 
 # Rough figures with a margin; benchmarks/speed.py measures them.
@@ -31,15 +31,9 @@ def workers(jobs: list[Job], n_cpus: int, mem_mb: int) -> int:
     return max(min(len(jobs), n_cpus, mem_mb // largest_mb), 1)
 
 
-def _serve(pipe: Connection, verbose: bool) -> None:
+def _serve(pipe: Connection, parent: int, verbose: bool) -> None:
     """Process each job that comes, sending None after each of its steps and then its result."""
-
-    def end_with_parent() -> None:
-        if parent := multiprocessing.parent_process():
-            parent.join()
-            os._exit(1)
-
-    threading.Thread(target=end_with_parent, daemon=True).start()
+    end_with(parent)
     with suppress(KeyboardInterrupt, EOFError):
         from bids_msresponse.workflows.runner import process_patient  # Only workers need imaging.
 
@@ -60,7 +54,7 @@ class _Worker:
     def __init__(self, verbose: bool) -> None:
         context = multiprocessing.get_context("spawn")
         self.pipe, theirs = context.Pipe()
-        self.process = context.Process(target=_serve, args=(theirs, verbose))
+        self.process = context.Process(target=_serve, args=(theirs, os.getpid(), verbose))
         self.process.start()
         theirs.close()
 

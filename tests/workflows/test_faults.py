@@ -190,6 +190,16 @@ def test_jobs_for_different_patients_share_output_and_work_folders(copied, tmp_p
 
 
 @pytest.mark.slow
+def test_a_killed_analysis_leaves_no_process(tmp_path):
+    cohort().to_csv(tmp_path / "cohort.csv", index=False)
+    job = start(tmp_path / "cohort.csv", tmp_path, "group", "--n-cpus", 2, "--flips", 5000)
+    wait_for(lambda: sum("LokyProcess" in "".join(c.cmdline()) for c in job.children()) == 2)
+    job.kill()
+    # Its output stays open for as long as any worker lives.
+    assert "Verdict" not in job.communicate(timeout=30)[0]
+
+
+@pytest.mark.slow
 def test_one_core_means_one_core(tmp_path):
     cohort(regions=72).to_csv(tmp_path / "cohort.csv", index=False)
     started, before = time.monotonic(), resource.getrusage(resource.RUSAGE_CHILDREN).ru_utime
