@@ -52,10 +52,9 @@ def _measures(settings: Analysis, columns: Collection[str] | None) -> str:
         return columns is None or any(name.startswith(prefixes) for name in columns)
 
     sentences = []
-    if has("icv_ml") and has("vol_", "brain_ml"):
-        sentences.append("Volumes are divided by intracranial volume.")
     if has("vol_", "brain_ml", "lesion_ml"):
-        sentences.append("Volumes are log-transformed.")
+        divided = "divided by intracranial volume and " if has("icv_ml") else ""
+        sentences.append(f"Volumes are {divided}log-transformed.")
     if has("vol_", "disc_"):
         sentences.append("Left and right are averaged.")
     if has("scanner", "manufacturer", "field_strength", "t1w_", "flair_"):

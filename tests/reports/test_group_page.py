@@ -5,7 +5,9 @@ import re
 import pytest
 
 from bids_msresponse import api
+from bids_msresponse.methods import methods_of
 from bids_msresponse.reports.group_page.tables import answer_tables, other_tables
+from bids_msresponse.settings import Analysis
 from bids_msresponse.simulate.examples import DRUG, write_examples
 from tests.helpers import BRIEF, call, cohort, summary
 
@@ -49,3 +51,12 @@ def test_the_pattern_is_regional_only_with_regions(dropped, name):
     results = api.analyse(table, primary_only=True, splits=5)
     assert answer_tables(results)["effects"]["End point"].iloc[-1] == name
     assert set(other_tables(results)["dropouts"]["Stopped treatment"]) == {"none recorded"}
+
+
+def test_the_methods_name_only_the_steps_that_the_table_allows():
+    def text(*columns):
+        return methods_of("before-after", Analysis(), columns).measures
+
+    counts, full = text("new_lesion_count"), text("vol_x", "icv_ml", "days_since_steroids")
+    for step in ("intracranial", "regional end point", "steroids"):
+        assert step in full and step not in counts

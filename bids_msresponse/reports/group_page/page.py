@@ -111,6 +111,7 @@ def write_group_report(
         tables["quality"] = quality.rename(columns=lambda n: words.name_of(n.removeprefix("qc_")))
     pages = {path.stem: quote(path.name) for path in out.glob("sub-*.html")}
     question = results.wording.question if results.wording else "Response to treatment"
+    stated = results.cohort.dropna(axis=1, how="all")
     page = render(
         "group.html",
         title="Patients' scores" if saved else question,
@@ -120,7 +121,7 @@ def write_group_report(
         pictures=pictures,
         settings=settings,
         scoring=saved is not None,
-        methods=methods_of(results.design, settings, list(visits.dropna(axis=1, how="all"))),
+        methods=methods_of(results.design, settings, list(stated)),
         made_with=provenance(results.cohort),
         pages=pages if visits["site"].nunique() == 1 else {},
         words=words,
