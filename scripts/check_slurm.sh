@@ -41,6 +41,7 @@ timeout 60 sh -c 'until sinfo -h -o %t | grep -qx idle; do sleep 1; done'
 
 # The last digits of linear algebra depend on its kernel, which containers choose for themselves.
 unset OPENBLAS_CORETYPE OPENBLAS_L2_SIZE
+export NUMBA_CPU_NAME=generic # As in the image.
 out="$scratch/with a space"
 log=$scratch/run.log
 run=(bids-msresponse "$bids" "$out" participant --executor slurm --skip-bids-validator)
