@@ -10,9 +10,9 @@ from bids_msresponse.imaging.sampling import sample
 from bids_msresponse.imaging.separable import along_axes, gaussian_matrix
 from bids_msresponse.imaging.volume import Grid, Volume
 
-# Differences in brightness that are smoother than this are the coil's. A narrower window would
-# also take some of what atrophy darkens at the brain's surface.
-GAIN_MM = 15.0
+# Differences in brightness that are smoother than this are the coil's. A narrower window takes
+# some of what atrophy darkens at the brain's surface, and a wider one leaves regions noisier.
+GAIN_MM = 10.0
 GAIN_ROUNDS = 2  # What they leave is small, and the local regression takes it.
 CONTRAST_MM = 2.4  # The window in which brightness and contrast may differ between visits.
 WINDOW_RADIUS_SDS = 2.5
